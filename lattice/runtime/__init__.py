@@ -1,0 +1,1 @@
+"""What every sampler stands on: compilation, SIMD lanes, random streams, threads and files."""

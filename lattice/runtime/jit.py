@@ -1,0 +1,51 @@
+"""The two decorators that all compiled code uses."""
+
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fused multiply-add is the only liberty taken: full fastmath breaks rounding tricks and NaN checks.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+
+
+def formula(function: Function) -> Function:
+    """Let kernels call `function`, inlined. From Python it stays a plain function."""
+    return register_jitable(forceinline=True, **OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` on first use, to run without the GIL, and cache it on disk."""
+    # Numba names its cache after the function and watches that one file. With the callees in the
+    # name, an edit to any of them is noticed too.
+    function.__qualname__ += "_" + _fingerprint(function)
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
+        compiled.enable_caching()
+    return compiled
+
+
+def _fingerprint(function: Callable[..., Any]) -> str:
+    """A hash of the names and source files of all that `function` can reach."""
+    reached: dict[Any, None] = {}
+    pending: list[Any] = [function]
+    while pending:
+        item = pending.pop()
+        item = getattr(item, "py_func", item)
+        if inspect.isfunction(item) and item not in reached:
+            reached[item] = None
+            pending += [item.__globals__.get(name) for name in item.__code__.co_names]
+            pending += [cell.cell_contents for cell in item.__closure__ or ()]
+    files = {Path(item.__code__.co_filename) for item in reached}
+    files |= {Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "lane_math.py")}
+    digest = hashlib.sha256(" ".join(item.__name__ for item in reached).encode())
+    for file in sorted(filter(Path.is_file, files)):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]

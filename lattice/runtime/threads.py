@@ -1,0 +1,45 @@
+"""Threads owned by one run.
+
+Kernels release the GIL, so a plain pool runs them side by side. Unlike Numba's `prange`, a pool
+survives a later fork and being used from two threads at once.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, Self
+
+from . import checks
+
+SITES_PER_THREAD = 40_000  # less work than this costs more to hand over than to do
+
+
+def resolve_threads(threads: int | None) -> int:
+    """`threads`, or by default the number of cores that this process may use."""
+    if threads is not None:
+        return checks.count("threads", threads)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """Runs a kernel over a range of independent items, split between threads."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = resolve_threads(threads)
+        self._pool = ThreadPoolExecutor(max(self.threads - 1, 1))
+
+    def launch(self, kernel: Callable[..., Any], items: int, sites: int, *args: Any) -> None:
+        """Call `kernel(first, last, *args)` over all `items`; one item updates `sites` sites."""
+        shares = max(1, min(self.threads, items, items * sites // SITES_PER_THREAD))
+        own, *others = pairwise(items * share // shares for share in range(shares + 1))
+        futures = [self._pool.submit(kernel, *span, *args) for span in others]
+        kernel(*own, *args)
+        for future in futures:
+            future.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
