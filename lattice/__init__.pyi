@@ -1,0 +1,9 @@
+from .datasets import model_of as model_of
+from .graphs import Graph as Graph
+from .graphs import chain as chain
+from .graphs import cubic as cubic
+from .graphs import honeycomb as honeycomb
+from .graphs import square as square
+from .graphs import triangular as triangular
+from .models import Ising as Ising
+from .models import Potts as Potts

@@ -1,0 +1,240 @@
+"""The Ising and Potts models. Each has the law e^(−βH)."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .graphs import Graph, Lattice
+from .runtime import checks
+
+BATCH_SITES = 2**20  # samples are measured this many sites at a time, to bound the memory
+MAX_STATES = 2**15  # spins are stored in 16 bits at most
+
+
+class Model(ABC):
+    """A spin model on a graph.
+
+    `coupling` and `field` are read-only arrays in their shortest form: a uniform one has no axes.
+    """
+
+    states: int
+    field: NDArray[np.float64]
+
+    def __init__(self, graph: Graph, beta: float, coupling: ArrayLike) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"graph must be a Graph, such as lattice.square(16), got {graph!r}")
+        self.graph = graph
+        self.beta = checks.number("beta", beta, least=0)
+        self.coupling = checks.finite_array("coupling", coupling)
+        if self.coupling.shape not in ((), (graph.n_edges,)):
+            raise ValueError(
+                f"coupling must be one number, or one for each of the {graph.n_edges} edges, "
+                f"got the shape {self.coupling.shape}"
+            )
+        self.coupling = _shortest(self.coupling)
+
+    @property
+    @abstractmethod
+    def values(self) -> NDArray[Any]:
+        """The values that a spin takes, in order, in the type that stores them."""
+
+    def at(self, beta: float) -> Self:
+        """The same model at another inverse temperature."""
+        model = copy.copy(self)
+        model.beta = checks.number("beta", beta, least=0)
+        return model
+
+    def energy(self, spins: ArrayLike) -> NDArray[np.float64]:
+        """The total H of `spins`, given flat or as grids, with any leading axes."""
+        return self._measure(spins, lambda x: -self._bond_sum(x) - self._field_sum(x))
+
+    def magnetization(self, spins: ArrayLike) -> NDArray[np.float64]:
+        """The total magnetisation of `spins`: n times the order parameter m."""
+        return self._measure(spins, self._order)
+
+    def _measure(self, spins: ArrayLike, measure: Callable[..., Any]) -> NDArray[np.float64]:
+        flat = self.graph.flatten(spins)
+        samples = flat.reshape(-1, self.graph.n_sites)
+        result = np.empty(len(samples))
+        size = max(1, BATCH_SITES // max(self.graph.n_sites, self.graph.n_edges, self.states))
+        for first in range(0, len(samples), size):
+            batch = samples[first : first + size]
+            if not (valid := self._valid(batch)).all():
+                raise ValueError(f"spins must be {self._legal}, got {batch[~valid][0]}")
+            result[first : first + size] = measure(batch.astype(self.values.dtype, copy=False))
+        return result.reshape(flat.shape[:-1])[()]
+
+    def _bond_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]:
+        graph = self.graph
+        if isinstance(graph, Lattice):
+            grids = spins.reshape(-1, *graph.shape)
+            parts = [self._bond(*graph.ends(grids, bond)) for bond in graph.bonds]
+            bonds = np.hstack([part.reshape(len(spins), -1) for part in parts])
+        else:
+            bonds = self._bond(*(spins.take(end, axis=1) for end in graph.edges.T))
+        return _weighted_sum(bonds, self.coupling)
+
+    @property
+    @abstractmethod
+    def _legal(self) -> str: ...
+
+    @abstractmethod
+    def _valid(self, spins: NDArray[Any]) -> NDArray[np.bool_]: ...
+
+    @abstractmethod
+    def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _field_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]: ...
+
+    @abstractmethod
+    def _order(self, spins: NDArray[Any]) -> NDArray[Any]: ...
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, type(self))
+            and (self.graph, self.beta, self.states) == (other.graph, other.beta, other.states)
+            and np.array_equal(self.coupling, other.coupling)
+            and np.array_equal(self.field, other.field)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.graph, self.beta))
+
+    def __repr__(self) -> str:
+        coupling, field = (f"{a:g}" if a.ndim == 0 else "…" for a in (self.coupling, self.field))
+        states = f", states={self.states}" if isinstance(self, Potts) else ""
+        settings = f"beta={self.beta:g}{states}, coupling={coupling}, field={field}"
+        return f"{type(self).__name__}({self.graph}, {settings})"
+
+
+class Ising(Model):
+    """H = −Σ J·s·s' − Σ h·s, with s = ±1.
+
+    Parameters
+    ----------
+    graph : Graph
+    beta : float
+        The inverse temperature, 0 or more.
+    coupling : float or array
+        J, or one for each row of `graph.edges`. Positive is ferromagnetic.
+    field : float or array
+        h, or one for each site, flat or as a grid.
+    """
+
+    states = 2
+    _legal = "-1 or 1"
+
+    def __init__(
+        self, graph: Graph, beta: float, coupling: ArrayLike = 1.0, field: ArrayLike = 0.0
+    ) -> None:
+        super().__init__(graph, beta, coupling)
+        fields = checks.finite_array("field", field)
+        if fields.shape not in ((), graph.shape, (graph.n_sites,)):
+            raise ValueError(
+                f"field must be one number, or one for each of the {graph.n_sites} sites, "
+                f"got the shape {fields.shape}"
+            )
+        self.field = _shortest(fields.ravel())
+
+    @property
+    def values(self) -> NDArray[np.int8]:
+        return np.array([-1, 1], np.int8)
+
+    def _valid(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.abs(spins) == 1
+
+    def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+        return one * other
+
+    def _field_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]:
+        return _weighted_sum(spins, self.field)
+
+    def _order(self, spins: NDArray[Any]) -> NDArray[Any]:
+        return spins.sum(axis=1, dtype=np.int32)
+
+
+class Potts(Model):
+    """H = −Σ J·[s = s'] − Σ h_i(s_i), with s from 0 to `states` − 1.
+
+    Parameters
+    ----------
+    graph : Graph
+    beta : float
+        The inverse temperature, 0 or more.
+    states : int
+    coupling : float or array
+        J, or one for each row of `graph.edges`. Positive is ferromagnetic.
+    field : float or array
+        One number, which favours state 0; one for each state; or one for each site and state.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        beta: float,
+        states: int,
+        coupling: ArrayLike = 1.0,
+        field: ArrayLike = 0.0,
+    ) -> None:
+        super().__init__(graph, beta, coupling)
+        self.states = checks.count("states", states, least=2)
+        checks.number("states", states, 2, MAX_STATES)
+        self.field = checks.finite_array("field", field)
+        if self.field.shape in ((*graph.shape, states), (graph.n_sites, states)):
+            self.field = _shortest(self.field.reshape(graph.n_sites, states))
+        elif self.field.shape not in ((), (states,)):
+            raise ValueError(
+                f"field must be one number, or have the shape ({states},) or "
+                f"({graph.n_sites}, {states}), got the shape {self.field.shape}"
+            )
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return np.arange(self.states).astype(np.int8 if self.states <= 127 else np.int16)
+
+    @property
+    def field_table(self) -> NDArray[np.float64]:
+        """h as [site, state], with a single row if all sites share it."""
+        by_state = self.field if self.field.ndim else self.field * (self.values == 0)
+        return np.atleast_2d(by_state)
+
+    @property
+    def _legal(self) -> str:
+        return f"whole numbers from 0 to {self.states - 1}"
+
+    def _valid(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+        whole = spins.dtype.kind != "f" or spins == np.floor(spins)
+        return (spins >= 0) & (spins < self.states) & whole
+
+    def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+        return one == other
+
+    def _field_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]:
+        if self.field.ndim == 0:
+            return _weighted_sum(spins == 0, self.field)
+        table = self.field_table
+        return table[np.arange(len(table)), spins].sum(axis=1)
+
+    def _order(self, spins: NDArray[Any]) -> NDArray[Any]:
+        bins = spins + self.states * np.arange(len(spins))[:, None]
+        counts = np.bincount(bins.ravel(), minlength=len(spins) * self.states)
+        largest = counts.reshape(len(spins), self.states).max(axis=1)
+        return (self.states * largest - self.graph.n_sites) / (self.states - 1)
+
+
+def _shortest(array: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`array` without its first axis if nothing varies along it."""
+    uniform = array.ndim and len(array) and (array == array[0]).all()
+    return checks.finite_array("array", array[0]) if uniform else array
+
+
+def _weighted_sum(terms: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Σ weights·terms for each row. The terms are 8-bit, so the sum needs a wider type."""
+    if weights.ndim == 0:
+        return weights * terms.sum(axis=1, dtype=np.int32)
+    return np.einsum("ij,j->i", terms, weights)
