@@ -5,5 +5,6 @@ from .graphs import cubic as cubic
 from .graphs import honeycomb as honeycomb
 from .graphs import square as square
 from .graphs import triangular as triangular
+from .mcmc.sampler import reference as reference
 from .models import Ising as Ising
 from .models import Potts as Potts
