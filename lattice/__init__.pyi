@@ -1,4 +1,7 @@
+from . import diagnostics as diagnostics
 from .datasets import model_of as model_of
+from .exact import exact_energy as exact_energy
+from .exact import exact_log_z as exact_log_z
 from .graphs import Graph as Graph
 from .graphs import chain as chain
 from .graphs import cubic as cubic

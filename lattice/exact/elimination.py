@@ -1,0 +1,80 @@
+"""log Z of any model, by summing its sites out one at a time.
+
+On a strip this is the transfer matrix, applied site by site; on a complete graph it is enumeration.
+All tables hold logarithms, so no β is too large.
+"""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..models import Model, Potts
+from . import ordering
+
+MAX_SITES = 2**18
+
+
+class Factor(NamedTuple):
+    """A term of the log-weight: `table` has an axis for each of `sites`, which are in order."""
+
+    sites: tuple[int, ...]
+    table: NDArray[Any]
+
+
+def log_z(model: Model, beta: complex) -> complex:
+    """log Z of `model` at `beta`, which may have a tiny imaginary part."""
+    order, couplings = _plan(model)
+    bond, fields = _energy_tables(model)
+    waiting: dict[int, list[Factor]] = defaultdict(list)  # by the first of their sites
+    total = 0j
+    for site, original in enumerate(order):
+        row = slice(*couplings.indptr[site : site + 2])
+        factors = [Factor((site,), beta * fields[original])]
+        for other, coupling in zip(couplings.indices[row], couplings.data[row], strict=True):
+            factors.append(Factor((site, int(other)), beta * coupling * bond))
+        rest = _sum_out_first(factors + waiting.pop(site, []))
+        if rest.sites:
+            waiting[rest.sites[0]].append(rest)
+        else:
+            total += rest.table.item()
+    return total
+
+
+def _plan(model: Model) -> tuple[ordering.Order, sparse.csr_array]:
+    """The order of the sites, and in that numbering the couplings from each to later ones."""
+    graph = model.graph
+    if graph.n_sites <= MAX_SITES and model.states**2 <= ordering.MAX_TABLE:
+        strengths = np.broadcast_to(model.coupling, graph.n_edges)
+        one_way = sparse.csr_array((strengths, tuple(graph.edges.T)), shape=(graph.n_sites,) * 2)
+        couplings = one_way + one_way.T  # repeated bonds add up, and zeros drop out
+        order = ordering.cheapest(graph, couplings, model.states)
+        if order is not None:
+            return order, sparse.triu(couplings[order][:, order], format="csr")
+    raise ValueError(
+        f"no exact method serves {model}: it takes a periodic square Ising model with one coupling "
+        "and no field, or a graph that is small, a tree or a narrow strip"
+    )
+
+
+def _energy_tables(model: Model) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """−H of a unit bond as [state, state], and of the field as [site, state]."""
+    if isinstance(model, Potts):
+        bond, fields = np.eye(model.states), model.field_table
+    else:
+        bond, fields = np.outer(model.values, model.values), model.field[..., None] * model.values
+    return bond, np.broadcast_to(fields, (model.graph.n_sites, model.states))
+
+
+def _sum_out_first(factors: list[Factor]) -> Factor:
+    """The sum of `factors`, with the first site, which they all share, summed out."""
+    sites = sorted({site for factor in factors for site in factor.sites})
+    states = len(factors[0].table)
+    table: Any = 0
+    for own, values in sorted(factors, key=lambda factor: factor.table.size):
+        table = table + values.reshape([states if site in own else 1 for site in sites])
+    peak = table.real.max(axis=0)
+    table -= peak
+    return Factor(tuple(sites[1:]), peak + np.log(np.exp(table, out=table).sum(axis=0)))
