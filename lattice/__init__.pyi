@@ -1,4 +1,7 @@
 from . import diagnostics as diagnostics
+from .comparison import compare as compare
+from .correlations import correlation as correlation
+from .correlations import structure_factor as structure_factor
 from .datasets import model_of as model_of
 from .exact import exact_energy as exact_energy
 from .exact import exact_log_z as exact_log_z
@@ -11,3 +14,4 @@ from .graphs import triangular as triangular
 from .mcmc.sampler import reference as reference
 from .models import Ising as Ising
 from .models import Potts as Potts
+from .summaries import summary as summary

@@ -1,0 +1,121 @@
+"""Error bars, from leaving out one independent group of samples at a time."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+from . import cells
+from .diagnostics import autocorrelation_time
+
+MAX_GROUPS = 128  # more would cost time, and steady the error bar by under 6%
+BLOCK_TIMES = 10  # the least length of a block of a Markov chain, in autocorrelation times
+
+
+class Groups(NamedTuple):
+    """The samples of one cell in independent groups, numbered from the heaviest."""
+
+    weight: NDArray[np.float64]  # [chain, draw]
+    label: NDArray[np.intp]  # [chain, draw]; it means nothing where the weight is 0
+    mass: NDArray[np.float64]  # [group], above 0
+
+    @classmethod
+    def of(cls, cell: xr.Dataset) -> Self:
+        weight = cells.weights(cell)
+        label = _labels(cell, weight > 0) % MAX_GROUPS
+        mass: NDArray[Any] = np.bincount(label.ravel(), weight.ravel())
+        order = np.argsort(-mass, kind="stable")
+        return cls(weight, np.argsort(order)[label], mass[order[: np.count_nonzero(mass)]])
+
+    def means(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """The weighted mean of `values` [chain, draw], then the mean without each group in turn."""
+        if not len(self.mass):
+            return np.array([math.nan])
+        live = self.weight > 0
+        sums = np.bincount(self.label[live], self.weight[live] * values[live])
+        with np.errstate(invalid="ignore"):  # a lone group leaves nothing
+            return np.append(sums.sum(), _others(sums) / _others(self.mass))
+
+    def estimate(self, replicas: NDArray[np.float64]) -> tuple[float, float]:
+        """Value and error of any function of `means`."""
+        return replicas[0], float(self._error(np.sum((replicas[1:] - replicas[0]) ** 2)))
+
+    def stream(self, mean_of: Callable[[NDArray[np.float64]], NDArray[Any]]) -> NDArray[Any]:
+        """Mean and error of a large array, with one group in memory at a time.
+
+        `mean_of(weight)` must give its mean under weights [chain, draw] that sum to 1.
+        """
+        means = (
+            mean_of(np.where(self.label == group, self.weight, 0) / mass)
+            for group, mass in enumerate(self.mass)
+        )
+        # Leaving a group out moves the mean by its leverage times its distance from the mean.
+        # Distances are taken from the heaviest group, whose leverage may be huge.
+        with np.errstate(divide="ignore"):
+            leverage = np.nan_to_num(self.mass / _others(self.mass), posinf=0)
+        first = next(means)
+        shift, linear, square = np.zeros((3, *first.shape))
+        for mass, lever, mean in zip(self.mass[1:], leverage[1:], means, strict=True):
+            distance = mean - first
+            shift += mass * distance
+            linear += lever**2 * distance
+            square += (lever * distance) ** 2
+        square += (np.sum(leverage[1:] ** 2) * shift - 2 * linear) * shift
+        return np.stack([first + shift, self._error(square + (leverage[0] * shift) ** 2)])
+
+    def _error(self, sum_of_squares: Any) -> Any:
+        """The jackknife error, widened by Student's t so that ±2 errors keep their 95%."""
+        count = len(self.mass)
+        if count < 2:
+            return sum_of_squares * math.nan
+        effective = 1 / np.sum(self.mass**2)
+        widening = stdtrit(max(effective - 1, 1), ndtr(2)) / 2
+        return widening * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
+
+
+def is_run(cell: xr.Dataset) -> bool:
+    """Whether the draws are particles of an SMC run, and so in no order of time."""
+    return "chain_log_z" in cell or "ess" in cell
+
+
+def time_series(values: NDArray[Any], live: NDArray[np.bool_]) -> NDArray[Any] | None:
+    """`values` [chain, draw] without the padding round the `live` ones; None if it has gaps."""
+    series = values[live.any(axis=1)][:, live.any(axis=0)]
+    return series if series.size and np.isfinite(series).all() else None
+
+
+def _labels(cell: xr.Dataset, live: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Chains of a run, families of a run's only chain, or long blocks of Markov chains."""
+    chain = np.indices(live.shape)[0]
+    chains, draws = int(live.any(axis=1).sum()), int(live.any(axis=0).sum())
+    if not chains or (is_run(cell) and chains > 1):
+        return chain
+    if (origin := cells.per_draw(cell, "origin")) is not None:
+        return np.where(live, origin, 0).astype(np.intp)
+    blocks = min(int(draws / (BLOCK_TIMES * _slowest_time(cell, live))), MAX_GROUPS // chains)
+    blocks = max(blocks, 1 if chains > 1 else 2)
+    position = np.cumsum(live.any(axis=0)) - 1
+    rank = np.cumsum(live.any(axis=1)) - 1
+    return rank[:, None] * blocks + position * blocks // draws
+
+
+def _slowest_time(cell: xr.Dataset, live: NDArray[np.bool_]) -> float:
+    """The longest autocorrelation time in sight, which is infinite if it cannot be measured."""
+    times = [1.0]
+    for name in ("energy", "magnetization"):
+        if (values := cells.per_draw(cell, name)) is not None:
+            if (series := time_series(values, live)) is None:
+                return math.inf
+            times.append(autocorrelation_time(series))
+            if series.min() < 0 < series.max():  # cluster flips hide a slow |m| behind a fast m
+                times.append(autocorrelation_time(np.abs(series)))
+    return float(np.nan_to_num(np.max(times), nan=math.inf))
+
+
+def _others(values: NDArray[Any]) -> NDArray[np.float64]:
+    """The sum of all but each value. Only the first can dwarf the rest, so it is summed anew."""
+    return np.append(values[1:].sum(), values.sum() - values[1:])
