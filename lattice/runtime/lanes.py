@@ -117,6 +117,16 @@ def view(_: Any, value: Any, dtype: Any) -> Any:
     return result(value, dtype), build
 
 
+@intrinsic
+def bit_mask(_: Any, flags: Any) -> Any:
+    """Boolean lanes as the bits of one number, with the first lane lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.IntType(LANES))
+
+    return (types.uint16(flags), build) if flags == Lanes(types.boolean) else None
+
+
 def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = False) -> None:
     """Extend `function` to lanes: `emit(builder, dtype, *vectors)` writes its instructions.
 

@@ -1,0 +1,200 @@
+"""The Swendsen–Wang sweep, for any graph, couplings of either sign, and fields.
+
+Each satisfied edge is bonded with chance 1 − e^(−β|K|), and each cluster of bonded sites then
+changes as one. A change is a bit pattern that is xor-ed onto the spins, and there are two kinds:
+
+- A cluster of a ferromagnetic Potts model takes any state. In a field it does so with the
+  Metropolis chance, which is what bonds to a ghost spin come to.
+- Otherwise the states are paired, s with s ^ `swap`, and a cluster keeps its states or swaps them
+  by a heat bath in its summed field. For Ising spins that is a flip. For Potts spins the pairing is
+  drawn anew for each sweep, as Wang, Swendsen and Kotecký do for antiferromagnets.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..models import Model
+from ..runtime.blocks import LANES, cast, count_blocks, load, store
+from ..runtime.jit import formula, kernel
+from ..runtime.lanes import bit_mask
+from ..runtime.streams import fork, lane_bits, lane_uniform
+from ..runtime.threads import Workers
+from . import terms
+from .components import ONE, QUEUE, TWO, WORD, connect, flatten
+from .noise import below, lane_keys
+from .terms import state_of
+
+TILE = 1024  # edges whose ends are compared at a time
+NO_EDGE = -1  # no two spins differ by this pattern
+
+
+class Clusters(NamedTuple):
+    """A model as the sweep reads it. Tables of edges are [block, lane], or one row if uniform."""
+
+    ends: NDArray[np.uint32]  # of edge e, at 2e and 2e + 1
+    threshold: NDArray[np.uint32]  # 2³² times the chance that a satisfied edge is bonded
+    opposed: NDArray[Any]  # all bits set where the coupling is negative
+    field: NDArray[np.float64]  # β times `terms.field_table`
+    swaps: NDArray[Any]  # the pairings to draw from; only 0 if clusters take any state
+    states: int
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    halves: NDArray[np.uint32]
+    difference: NDArray[Any]
+    bonds: NDArray[np.uint16]
+    parent: NDArray[np.uint32]
+    queue: NDArray[np.uint32]
+    change: NDArray[Any]
+    gain: NDArray[np.float64]
+
+
+def sweep(model: Model, spins: NDArray[Any], keys: NDArray[np.uint64], workers: Workers) -> None:
+    """Give each configuration one Swendsen–Wang sweep, in place.
+
+    Parameters
+    ----------
+    model : Ising or Potts
+        The sweep keeps its law. For another temperature, pass `model.at(beta)`.
+    spins : (particle, site) array
+        C-contiguous, with the values and the type of `model.values`.
+    keys : (particle,) array of uint64
+        Fresh keys for each sweep, from `streams.derive`. They alone decide the result.
+    workers : Workers
+    """
+    sites, dtype = model.graph.n_sites, model.values.dtype
+    if spins.shape != (len(keys), sites) or spins.dtype != dtype:
+        raise ValueError(
+            f"spins must be {dtype} of the shape {(len(keys), sites)}, "
+            f"got {spins.dtype} of the shape {spins.shape}"
+        )
+    clusters = prepare(model)
+
+    def share(first: int, last: int) -> None:
+        _sweep_each(spins[first:last], keys[first:last], clusters, allocate(clusters, sites))
+
+    workers.launch(share, len(spins), sites)
+
+
+def prepare(model: Model) -> Clusters:
+    """The tables for sweeps of `model`."""
+    agreement, dtype = terms.agreement(model), model.values.dtype
+    chance = -np.expm1(-model.beta * np.abs(agreement))
+    if model.states == 2:
+        swaps = model.values[:1] ^ model.values[1:]
+    elif (agreement < 0).any():
+        swaps = np.arange(1, 2 ** (model.states - 1).bit_length()).astype(dtype)
+    else:
+        swaps = np.zeros(1, dtype)
+    return Clusters(
+        ends=model.graph.edges.reshape(-1).view(np.uint32),
+        threshold=_in_blocks(np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)),
+        opposed=_in_blocks(-(agreement < 0).astype(dtype)),
+        field=model.beta * terms.field_table(model),
+        swaps=swaps,
+        states=model.states,
+    )
+
+
+def allocate(clusters: Clusters, sites: int) -> Scratch:
+    """Working memory for sweeps of this many sites."""
+    blocks, words = count_blocks(sites), -(-len(clusters.ends) // (2 * WORD))
+    return Scratch(
+        halves=np.empty((2, LANES), np.uint32),
+        difference=np.empty((TILE // LANES, LANES), clusters.swaps.dtype),
+        bonds=np.zeros(words * WORD // LANES, np.uint16),
+        parent=np.empty(sites, np.uint32),
+        queue=np.empty(QUEUE, np.uint32),
+        change=np.zeros((blocks, LANES), clusters.swaps.dtype),
+        gain=np.zeros((blocks if len(clusters.field) else 0, LANES)),
+    )
+
+
+def _in_blocks(by_edge: NDArray[Any]) -> NDArray[Any]:
+    if by_edge.ndim == 0:
+        return np.full((1, LANES), by_edge)
+    return np.pad(by_edge, (0, -len(by_edge) % LANES)).reshape(-1, LANES)
+
+
+@kernel
+def _sweep_each(spins: Any, keys: Any, clusters: Clusters, scratch: Scratch) -> None:
+    for particle in range(len(spins)):
+        sweep_one(spins[particle], keys[particle], clusters, scratch)
+
+
+@formula
+def sweep_one(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) -> None:
+    """One sweep of one configuration, for kernels to call."""
+    stream = lane_keys(key, scratch.halves)
+    swap = clusters.swaps[fork(key, LANES) % np.uint64(len(clusters.swaps))]
+    _draw_bonds(spins, stream, swap, clusters, scratch)
+    connect(clusters.ends, scratch.bonds.view(np.uint64), scratch.parent, scratch.queue)
+    # Every site draws a change, which is cheap in lanes. Those of the roots are the ones used.
+    _propose(spins, stream, swap, clusters, scratch)
+    if len(clusters.field):
+        _weigh(spins, stream, swap, clusters, scratch)
+    change, parent = scratch.change.ravel(), scratch.parent
+    for site in range(np.uint64(len(spins))):
+        change[site] = change[parent[site]]
+    for site in range(len(spins)):
+        spins[site] ^= change[site]
+
+
+@formula
+def _draw_bonds(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
+    """Set the bit of each bonded edge. Block b of edges uses draw 3b of the stream."""
+    ends, threshold, opposed = clusters.ends, clusters.threshold, clusters.opposed
+    tile, bonds = scratch.difference, scratch.bonds
+    difference, edges = tile.ravel(), len(ends) // 2
+    for first in range(0, edges, TILE):
+        count = min(TILE, edges - first)
+        for edge in range(np.uint64(count)):
+            at = TWO * (np.uint64(first) + edge)
+            difference[edge] = spins[ends[at]] ^ spins[ends[at + ONE]]
+        for spare in range(count, count + -count % LANES):
+            difference[spare] = NO_EDGE
+        for part in range((count + LANES - 1) // LANES):
+            block = first // LANES + part
+            row = min(block, len(threshold) - 1)
+            satisfied = load(tile, part) == (load(opposed, row) & swap)
+            drawn = lane_bits(stream[0], stream[1], 3 * block) < load(threshold, row)
+            bonds[np.uint64(block)] = bit_mask(satisfied & drawn)
+
+
+@formula
+def _propose(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
+    """Draw a change for each site. Block b of sites uses draw 3b + 1."""
+    change, flat = scratch.change, scratch.change.ravel()
+    for site in range(len(spins)):
+        flat[site] = spins[site]
+    heads = 0 if len(clusters.field) else 2**31  # in a field the heat bath tosses the coin
+    for block in range(len(change)):
+        held, bits = load(change, block), lane_bits(stream[0], stream[1], 3 * block + 1)
+        if swap:
+            allowed = ((held ^ swap) <= clusters.states - 1) & (bits >= heads)
+            store(change, block, cast(allowed, spins.dtype.type) * swap)
+        else:
+            store(change, block, held ^ cast(below(bits, clusters.states), spins.dtype.type))
+
+
+@formula
+def _weigh(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
+    """Cancel the changes that the field refuses. Block b of sites uses draw 3b + 2."""
+    parent, field = scratch.parent, clusters.field
+    change, gain = scratch.change.ravel(), scratch.gain.ravel()
+    flatten(parent)
+    last_row = np.uint64(len(field) - 1)
+    for site in range(np.uint64(len(spins))):
+        root, row = parent[site], min(site, last_row)
+        old, new = state_of(spins[site]), state_of(spins[site] ^ change[root])
+        gain[root] += field[row, np.uint64(new)] - field[row, np.uint64(old)]
+    staying = 1.0 if swap else 0.0  # 1 makes it a heat bath, and 0 a Metropolis step
+    for block in range(len(scratch.change)):
+        odds = staying + np.exp(-cast(load(scratch.gain, block), np.float32))
+        accepted = lane_uniform(stream[0], stream[1], 3 * block + 2) * odds <= 1
+        store(scratch.change, block, np.where(accepted, load(scratch.change, block), 0))
+        store(scratch.gain, block, cast(0, np.float64))

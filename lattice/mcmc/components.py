@@ -1,0 +1,74 @@
+"""Connected components, by a union-find with no branch that depends on the bonds.
+
+Whether an edge is bonded is a coin toss, so a test of it would be mispredicted half of the time.
+Here the bonds are the bits of 64-bit words, and each pass does the same to every one of them.
+Indices are unsigned, which spares Numba's check for negative ones.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from ..runtime.jit import formula
+
+WORD = 64
+BACKLOG = 1024  # sites, in pairs, that may wait to be joined
+QUEUE = BACKLOG + 2 * WORD + 2  # the room that they need
+ONE, TWO = np.uint64(1), np.uint64(2)
+
+
+@formula
+def connect(ends: Any, bonds: Any, parent: Any, queue: Any) -> None:
+    """Make `parent` a forest with one tree for each component, in which parents come first.
+
+    Edge e is bonded if bit e of `bonds` is set, and joins `ends[2e]` to `ends[2e + 1]`.
+    """
+    for site in range(len(parent)):
+        parent[site] = site
+    # Hanging each site under any one bonded site before it accounts for most of the bonds.
+    for word in range(len(bonds)):
+        bits = bonds[word]
+        while bits:
+            one, other, bits = _next_bond(ends, word, bits)
+            parent[max(one, other)] = min(one, other)
+    flatten(parent)
+    waiting = np.uint64(0)
+    for word in range(len(bonds)):
+        bits = bonds[word]
+        while bits:
+            one, other, bits = _next_bond(ends, word, bits)
+            one, other = parent[one], parent[other]
+            queue[waiting], queue[waiting + ONE] = one, other
+            waiting += TWO * np.uint64(one != other)
+        if waiting > BACKLOG or word == len(bonds) - 1:
+            while waiting:
+                waiting = _climb(parent, queue, waiting)
+
+
+@formula
+def flatten(parent: Any) -> None:
+    """Point every site at its root."""
+    for site in range(np.uint64(len(parent))):
+        parent[site] = parent[parent[site]]
+
+
+@formula
+def _next_bond(ends: Any, word: int, bits: Any) -> Any:
+    """The ends of the first bond in `bits`, and the bits without it."""
+    at = TWO * (np.uint64(word * WORD) + trailing_zeros(bits))
+    return ends[at], ends[at + ONE], bits & (bits - ONE)
+
+
+@formula
+def _climb(parent: Any, queue: Any, waiting: Any) -> Any:
+    """One step of Rem's union for each pair in `queue`. Keeps the pairs that are not yet joined."""
+    kept = np.uint64(0)
+    for pair in range(waiting // TWO):
+        one, other = queue[TWO * pair], queue[TWO * pair + ONE]
+        later = max(one, other)
+        one, other = parent[later], parent[min(one, other)]
+        parent[later] = min(one, other)
+        queue[kept], queue[kept + ONE] = one, other
+        kept += TWO * np.uint64((one != later) & (one != other))
+    return kept
