@@ -64,16 +64,20 @@ def model_of(dataset: xr.Dataset) -> Model:
     return Ising(graph, beta, coupling, field)
 
 
-def from_spins(spins: NDArray[Any], origin: Model | Graph) -> xr.Dataset:
-    """Equally weighted `spins` [chain, draw, site] of a model, or ±1 spins on a bare graph."""
+def from_spins(
+    spins: NDArray[Any], origin: Model | Graph, measured: dict[str, Any] | None = None
+) -> xr.Dataset:
+    """Equally weighted `spins` [chain, draw, site] of a model, or ±1 spins on a bare graph.
+
+    `measured` may hold their energy and magnetization, where those are known already.
+    """
     model = origin if isinstance(origin, Model) else Ising(origin, beta=0)
     dataset = describe(model) if model is origin else describe_graph(model.graph)
     chains, draws = spins.shape[:2]
     grids = spins.reshape(chains, draws, *model.graph.shape)
     dataset["spins"] = xr.Variable(SAMPLE_DIMS + model.graph.dims, grids, encoding=COMPRESSED)
-    if model is origin:
-        dataset["energy"] = (SAMPLE_DIMS, model.energy(grids))
-    dataset["magnetization"] = (SAMPLE_DIMS, model.magnetization(grids))
+    for name in ("energy", "magnetization") if model is origin else ("magnetization",):
+        dataset[name] = (SAMPLE_DIMS, measured[name] if measured else getattr(model, name)(grids))
     dataset["weight"] = (SAMPLE_DIMS, np.full((chains, draws), 1 / (chains * draws)))
     return dataset.assign_attrs(store.stamp("samples"))
 

@@ -123,11 +123,11 @@ def _in_blocks(by_edge: NDArray[Any]) -> NDArray[Any]:
 @kernel
 def _sweep_each(spins: Any, keys: Any, clusters: Clusters, scratch: Scratch) -> None:
     for particle in range(len(spins)):
-        sweep_one(spins[particle], keys[particle], clusters, scratch)
+        cluster_sweep(spins[particle], keys[particle], clusters, scratch)
 
 
 @formula
-def sweep_one(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) -> None:
+def cluster_sweep(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) -> None:
     """One sweep of one configuration, for kernels to call."""
     stream = lane_keys(key, scratch.halves)
     swap = clusters.swaps[fork(key, LANES) % np.uint64(len(clusters.swaps))]

@@ -1,17 +1,22 @@
-"""Reference samples by Swendsen–Wang."""
+"""Reference samples: plan, run the chains in batches, and judge the result."""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
+from tqdm import tqdm
 
 from .. import datasets
-from ..models import Ising, Model
+from ..models import Model
 from ..runtime import checks, store, streams
 from ..runtime.devices import resolve_device
-from ..runtime.jit import formula, kernel
-from ..runtime.streams import fork
 from ..runtime.threads import Workers
+from . import mixing
+from .chains import Chains
+from .pilot import Plan, Request, make_plan, usual_chains
+
+MAX_SWEEPS = 2**62  # a chain's sweeps are counted in 64 bits
 
 
 def reference(
@@ -28,76 +33,88 @@ def reference(
     threads: int | None = None,
     device: str = "auto",
 ) -> xr.Dataset:
-    """Draw Swendsen–Wang samples of an Ising `model`."""
-    if not isinstance(model, Ising):
-        raise TypeError(f"model must be an Ising model, got {model!r}")
+    """Draw samples of `model` by Swendsen–Wang, with local moves and tempering if it needs them.
+
+    Parameters
+    ----------
+    model : Ising or Potts
+    samples : int
+        The total over all chains, rounded up to whole chains.
+    chains : int, optional
+        Independent chains, which start disordered and ordered in turn. 8 by default, or as few as
+        2 on millions of sites. Threads share out the chains.
+    burn_in, thin : int, optional
+        The sweeps that a chain discards, and those that it makes for each draw. By default a pilot
+        run measures the autocorrelation time, and chooses them for nearly independent draws.
+    output : path, optional
+        A netCDF file to write the result to.
+    overwrite : bool
+        Whether `output` may replace a file.
+    progress : bool, optional
+        Whether to show a progress bar. By default, only on a terminal.
+    rng : int or numpy.random.Generator, optional
+        One seed gives the same samples on any number of threads.
+    threads : int, optional
+        By default, one for each core.
+    device : {"auto", "cpu"}
+
+    Returns
+    -------
+    xarray.Dataset
+        `spins`, `energy`, `magnetization` and `weight` along `chain` and `draw`, with the model
+        and the settings. If `converged` is false, the attribute `reason` says what to raise.
+    """
+    request = _checked_request(model, samples, chains, burn_in, thin, rng)
     resolve_device(device)
-    chains = checks.count("chains", 8 if chains is None else chains)
-    draws = -(-checks.count("samples", samples) // chains)
-    burn_in = checks.count("burn_in", 200 if burn_in is None else burn_in, 0)
-    thin = checks.count("thin", 10 if thin is None else thin)
     if output is not None:
         store.check_output(output, overwrite)
-    seed, graph = streams.resolve_seed(rng), model.graph
-    spins = np.empty((chains, draws, graph.n_sites), np.int8)
-    coupling = model.beta * np.broadcast_to(model.coupling, graph.n_edges)
-    field = model.beta * np.broadcast_to(model.field, graph.n_sites)
-    keys = streams.derive(seed, np.arange(chains))
+    hidden = None if progress is None else not progress
+    spins = np.empty((request.chains, request.draws, model.graph.n_sites), model.values.dtype)
     with Workers(threads) as workers:
-        work = graph.n_sites * (burn_in + draws * thin)
-        workers.launch(_run, chains, work, spins, keys, graph.edges, coupling, field, burn_in, thin)
-    dataset = datasets.with_verdict(datasets.from_spins(spins, model), [])
-    dataset.attrs.update(burn_in=burn_in, thin=thin, seed=seed)
+        with tqdm(desc="pilot", unit=" sweeps", leave=False, disable=hidden) as bar:
+            plan, state = make_plan(model, request, workers, bar.update)
+        runner = Chains(model, plan.moves, plan.seed, workers)
+        state = state or runner.start(plan.chains)
+        parts, total = [], plan.schedule.sweeps
+        with tqdm(
+            None, "sampling", total, unit=" sweeps", initial=state.sweeps, disable=hidden
+        ) as bar:
+            for batch in runner.batches(state, plan.schedule):
+                drawn = plan.schedule.drawn(state.sweeps)
+                spins[:, drawn - batch.shape[1] : drawn] = batch
+                parts.append(mixing.observe(model, batch, workers))
+                bar.update(state.sweeps - bar.n)
+    dataset = assemble(model, plan, spins, mixing.join(parts))
     if output is not None:
         store.save(dataset, output, overwrite)
     return dataset
 
 
-@formula
-def _uniform(key: Any, counter: int) -> float:
-    return (fork(key, counter) >> np.uint64(11)) * 2.0**-53
+def assemble(model: Model, plan: Plan, spins: NDArray[Any], series: mixing.Series) -> xr.Dataset:
+    """The Dataset of `spins` [chain, draw, site], with its settings and its verdict."""
+    burn_in, thin, draws = plan.schedule
+    dataset = datasets.from_spins(spins, model, series).assign_attrs(
+        samples=plan.chains * draws,
+        chains=plan.chains,
+        burn_in=burn_in,
+        thin=thin,
+        rungs=plan.moves.rungs,
+        local_period=plan.moves.period,
+        seed=plan.seed,
+    )
+    faults = [plan.fault] if plan.fault else mixing.faults(series, burn_in, thin)
+    return datasets.with_verdict(dataset, faults)
 
 
-@formula
-def _root(parent: Any, site: int) -> int:
-    while parent[site] != site:
-        parent[site] = parent[parent[site]]
-        site = parent[site]
-    return site
-
-
-@kernel
-def _run(
-    first: int,
-    last: int,
-    out: Any,
-    keys: Any,
-    edges: Any,
-    coupling: Any,
-    field: Any,
-    burn_in: int,
-    thin: int,
-) -> None:
-    n = out.shape[2]
-    chance = -np.expm1(-2 * np.abs(coupling))
-    for chain in range(first, last):
-        spins = np.ones(n, np.int8)
-        for sweep in range(burn_in + thin * out.shape[1]):
-            key = fork(keys[chain], sweep)
-            parent, pull = np.arange(n), np.zeros(n)
-            for edge in range(len(edges)):
-                i, j = np.int64(edges[edge, 0]), np.int64(edges[edge, 1])
-                if (
-                    spins[i] * spins[j] * coupling[edge] > 0
-                    and _uniform(key, n + edge) < chance[edge]
-                ):
-                    parent[_root(parent, i)] = _root(parent, j)
-            for site in range(n):
-                pull[_root(parent, site)] += field[site] * spins[site]
-            for site in range(n):
-                root = _root(parent, site)
-                if _uniform(key, root) * (1 + np.exp(2 * pull[root])) < 1:
-                    spins[site] = -spins[site]
-            if sweep >= burn_in:
-                for site in range(n):
-                    out[chain, (sweep - burn_in) // thin, site] = spins[site]
+def _checked_request(
+    model: Model, samples: int, chains: int | None, burn_in: int | None, thin: int | None, rng: Any
+) -> Request:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a lattice.Ising or a lattice.Potts, got {model!r}")
+    samples = checks.count("samples", samples)
+    chains = min(usual_chains(model), samples) if chains is None else checks.count("chains", chains)
+    draws = -(-samples // chains)
+    burn_in = burn_in if burn_in is None else checks.count("burn_in", burn_in, least=0)
+    thin = thin if thin is None else checks.count("thin", thin)
+    checks.number("burn_in + thin·draws", (burn_in or 0) + (thin or 0) * draws, 0, MAX_SWEEPS)
+    return Request(chains, draws, burn_in, thin, streams.resolve_seed(rng))

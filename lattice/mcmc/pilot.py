@@ -1,0 +1,156 @@
+"""The pilot run, which chooses the moves, the burn-in and the thinning."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..models import Model
+from ..runtime.blocks import LANES
+from ..runtime.threads import Workers
+from . import mixing, tempering, terms
+from .chains import Chains, Moves, Schedule, State
+
+EFFORT = 2**35  # the cap on the pilot, and on thinning, in `Moves.work`: a minute or two of CPU
+LEAST_SWEEPS = 2048  # a large lattice gets this many cluster sweeps a chain, whatever the cap
+LEAST_THIN = 128  # nor does the cap hold its thinning below this
+MOST_RUNGS = 128
+REPLICA_SITES = 2**26  # a chain's replicas hold no more than this, unless there is only one block
+WINDOW_DRAWS = 512  # measured in each round, at most
+WINDOW_TIMES = 25  # a round must last this many autocorrelation times to have measured one
+WINDOW_R_HAT = 1.1
+THIN_TIMES = 2  # draws this many autocorrelation times apart have a correlation near e⁻⁴
+
+
+class Request(NamedTuple):
+    """What the user asked for. `burn_in` and `thin` are None where the pilot is to choose."""
+
+    chains: int
+    draws: int
+    burn_in: int | None
+    thin: int | None
+    seed: int
+
+
+class Plan(NamedTuple):
+    """With the model, all that decides the samples. `fault` is what is known against them."""
+
+    chains: int
+    schedule: Schedule
+    moves: Moves
+    seed: int
+    fault: str
+
+
+def usual_chains(model: Model) -> int:
+    """Eight chains, or as few as two where each takes much memory."""
+    return int(np.clip(2**24 // model.graph.n_sites, 2, 8))
+
+
+class Trial:
+    """Chains with one kind of moves, run in rounds that each double their length."""
+
+    def __init__(self, model: Model, moves: Moves, seed: int, workers: Workers) -> None:
+        self.model, self.moves, self.seed, self.workers = model, moves, seed, workers
+        self.count = usual_chains(model)
+        self.work = self.count * moves.work(model)
+        self.state = State({})
+        self.tau = math.inf  # in sweeps
+        self.measured = False
+        # Small models are watched for longer, which is cheap and shows rarer events.
+        self.window = 2 ** int(np.clip(math.log2(2**23 / self.work), 5, 10))
+
+    @property
+    def next_cost(self) -> float:
+        """The work that the trial will have taken after one more round."""
+        return 2 * self.window * self.work
+
+    def run_round(self, tick: Callable[[int], object]) -> None:
+        """Double the length, and measure the second half. `tick` is told of the sweeps done."""
+        chains = Chains(self.model, self.moves, self.seed, self.workers)
+        if not self.state.arrays:
+            self.state = chains.start(self.count)
+        stride = max(1, self.window // WINDOW_DRAWS)
+        parts, told = [], self.state.sweeps
+        for spins in chains.batches(
+            self.state, Schedule(self.window, stride, self.window // stride)
+        ):
+            parts.append(mixing.observe(self.model, spins, self.workers))
+            tick(self.state.sweeps - told)
+            told = self.state.sweeps
+        tau, spread = mixing.slowest(mixing.join(parts))
+        self.tau = tau * stride
+        self.measured = self.window >= WINDOW_TIMES * self.tau and spread <= WINDOW_R_HAT
+        self.window *= 2
+
+
+def make_plan(
+    model: Model, request: Request, workers: Workers, tick: Callable[[int], object]
+) -> tuple[Plan, State | None]:
+    """The plan for a `request`, and its chains after burn-in if the pilot has run just those."""
+    trials = [Trial(model, moves, request.seed, workers) for moves in _candidates(model)]
+    chains, draws, burn_in, thin, seed = request
+    if burn_in is not None and thin is not None:
+        # Only the moves are left to choose, and that may take a fraction of the job.
+        schedule = Schedule(burn_in, thin, draws)
+        budget = chains * schedule.sweeps * trials[0].moves.work(model) / 4
+        moves = _race(trials, budget if len(trials) > 1 else 0, tick).moves
+        fault = "" if mixing.can_judge(chains, draws) else _too_few(chains, draws)
+        return Plan(chains, schedule, moves, seed, fault), None
+
+    budget = max(EFFORT, LEAST_SWEEPS * trials[0].work, (burn_in or 0) * trials[-1].work)
+    best = _race(trials, budget, tick)
+    if thin is None:
+        most = max(LEAST_THIN, EFFORT / (chains * draws * best.moves.work(model)))
+        thin = math.ceil(min(THIN_TIMES * best.tau, most))
+    schedule = Schedule(best.state.sweeps if burn_in is None else burn_in, thin, draws)
+    plan = Plan(chains, schedule, best.moves, seed, _fault(best, schedule))
+    if chains > best.count or best.state.sweeps > schedule.burn_in:
+        return plan, None
+    return plan, State({k: a[:chains] for k, a in best.state.arrays.items()}, best.state.sweeps)
+
+
+def _candidates(model: Model) -> list[Moves]:
+    """The moves worth a trial, cheapest first."""
+    if not terms.may_be_frustrated(model):
+        return [Moves()]
+    room = LANES * max(1, REPLICA_SITES // (LANES * model.graph.n_sites))
+    rungs = min(tempering.rungs_needed(model), MOST_RUNGS, room)
+    return [Moves(LANES, period=8), Moves(rungs, period=2)]
+
+
+def _race(trials: list[Trial], budget: float, tick: Callable[[int], object]) -> Trial:
+    """The trial with the cheapest independent draw, or else the strongest that `budget` let run.
+
+    They take turns so as to spend alike. Once one is measured, a rival goes on only while it could
+    still prove better.
+    """
+    while True:
+        measured = [trial for trial in trials if trial.measured]
+        best = min(measured, key=lambda trial: trial.tau * trial.work, default=None)
+        limit = budget if best is None else min(budget, 3 * best.state.sweeps * best.work)
+        waiting = [trial for trial in trials if not trial.measured and trial.next_cost <= limit]
+        if not waiting:
+            return best or [trials[0], *(trial for trial in trials if trial.state.sweeps)][-1]
+        min(waiting, key=lambda trial: trial.next_cost).run_round(tick)
+
+
+def _fault(trial: Trial, schedule: Schedule) -> str:
+    if not trial.measured:
+        sweeps = trial.state.sweeps
+        return (
+            f"the chains had not mixed after {sweeps} sweeps, where the pilot run stops: "
+            f"raise burn_in to {8 * sweeps} or more, which lets it go on"
+        )
+    needed = math.ceil(mixing.BURN_IN_TIMES * trial.tau)
+    if schedule.burn_in + schedule.thin < needed:
+        return f"the autocorrelation time is {trial.tau:.0f} sweeps: raise burn_in to {needed}"
+    return ""
+
+
+def _too_few(chains: int, draws: int) -> str:
+    return (
+        f"{chains} chains of {draws} draws are too few to check: raise samples to "
+        f"{max(mixing.MIN_SAMPLES, mixing.MIN_DRAWS * chains)}, or leave burn_in or thin unset"
+    )
