@@ -1,6 +1,7 @@
 """The two decorators that all compiled code uses."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable
@@ -14,21 +15,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fused multiply-add is the only liberty taken: full fastmath breaks rounding tricks and NaN checks.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+INLINED: Any = {"forceinline": True, **OPTIONS}
+
+_register = functools.cache(register_jitable(**INLINED))
 
 
 def formula(function: Function) -> Function:
     """Let kernels call `function`, inlined. From Python it stays a plain function."""
-    return register_jitable(forceinline=True, **OPTIONS)(function)
+    return _register(function)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], cache: bool = True) -> Callable[..., Any]:
     """Compile `function` on first use, to run without the GIL, and cache it on disk."""
     # Numba names its cache after the function and watches that one file. With the callees in the
     # name, an edit to any of them is noticed too.
     function.__qualname__ += "_" + _fingerprint(function)
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
-        compiled.enable_caching()
+    if cache:
+        with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
+            compiled.enable_caching()
     return compiled
 
 

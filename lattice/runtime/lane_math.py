@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from .jit import OPTIONS, formula
+from .jit import INLINED, formula
 from .lanes import Lanes, cast, view
 
 ROUNDER = 1.5 * 2**23  # adding this rounds a float32 to a whole number, left in its low bits
@@ -58,7 +58,7 @@ def _tanh(x: Any) -> Any:
 
 
 def _extend(function: Any, polynomial: Callable[[Any], Any]) -> None:
-    @overload(function, jit_options={"forceinline": True, **OPTIONS})
+    @overload(function, jit_options=INLINED)
     def choose(x: Any) -> Any:
         return polynomial if x == Lanes(types.float32) else None
 

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 LANES = 16
+
+intrinsic: Callable[..., Any] = extending.intrinsic  # its own annotation miscounts the arguments
 
 
 class Lanes(types.Type):
@@ -40,7 +42,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
     if isinstance(index_type, types.BaseTuple):
-        parts = list(zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True))
+        parts = list(zip(cgutils.unpack_tuple(builder, args[1]), signature.args[1], strict=True))
     else:
         parts = [(args[1], index_type)]
     shape = cgutils.unpack_tuple(builder, array.shape)
@@ -151,7 +153,7 @@ def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = 
         pairs = zip(args, signature.args, strict=True)
         return emit(builder, lanes.dtype, *(_spread(context, builder, *p, lanes) for p in pairs))
 
-    patterns = {
+    patterns: dict[int, list[tuple[Any, ...]]] = {
         1: [(Lanes,)],
         2: [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)],
         3: [(Lanes, types.Any, types.Any)],
@@ -218,11 +220,11 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
     define(getattr(operator, _name), 2, _comparison(_symbol), test=True)
 define(operator.ne, 2, _comparison("!="), test=True)
 define(operator.neg, 1, _negate)
-for _function in (np.maximum, max):
-    define(_function, 2, _extreme(">"))
-for _function in (np.minimum, min):
-    define(_function, 2, _extreme("<"))
-for _function in (np.abs, abs):
-    define(_function, 1, _llvm("fabs"))
+define(np.maximum, 2, _extreme(">"))
+define(max, 2, _extreme(">"))
+define(np.minimum, 2, _extreme("<"))
+define(min, 2, _extreme("<"))
+define(np.abs, 1, _llvm("fabs"))
+define(abs, 1, _llvm("fabs"))
 define(np.sqrt, 1, _llvm("sqrt"))
 define(np.where, 3, lambda builder, _, *vectors: builder.select(*vectors))
