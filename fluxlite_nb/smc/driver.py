@@ -1,0 +1,97 @@
+"""Sequential Monte Carlo: move, weigh, resample."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.runtime import streams
+
+from .path import RESAMPLE, Floats, Move, Path, State, Swarm
+from .resampling import effective_fraction, normalise, systematic
+
+
+class Cloud(NamedTuple):
+    """The weighted particles after `step` steps. With its path and swarm, enough to go on."""
+
+    step: int
+    state: State
+    log_weight: Floats
+    """[chain, particle]; each chain's weights sum to 1."""
+    log_z: Floats
+    """[chain]: the log of the weights' running mean."""
+    origin: NDArray[np.intp]
+    """[chain, particle]: the first ancestor."""
+    parent: NDArray[np.intp]
+    """[chain, particle]: the ancestor one step ago."""
+    notes: Mapping[str, NDArray[Any]]
+    """What the last step adds to the history, as [chain, ...]."""
+
+    @property
+    def weight(self) -> Floats:
+        return np.exp(self.log_weight)
+
+
+def begin(path: Path, swarm: Swarm) -> Cloud:
+    """The cloud before the first step."""
+    own = _own_indices(swarm)
+    even = np.full(swarm.shape, -np.log(swarm.particles))
+    return _weigh(Cloud(0, {}, even, np.zeros(len(even)), own, own, {}), path.start(swarm))
+
+
+def run(path: Path, swarm: Swarm, threshold: float, cloud: Cloud | None = None) -> Iterator[Cloud]:
+    """Yield the cloud after each step, from `cloud` or the start. Each reuses the last's arrays."""
+    cloud = cloud or begin(path, swarm)
+    for step in range(cloud.step, path.steps):
+        move = path.advance(cloud.state, step, cloud.weight, swarm)
+        cloud = _weigh(cloud._replace(step=step + 1), move)
+        last = cloud.step == path.steps  # resampling now would only add noise
+        cloud = _resample(cloud, path, swarm, 0 if last else threshold)
+        yield cloud
+
+
+def _weigh(cloud: Cloud, move: Move) -> Cloud:
+    gain = move.log_gain.reshape(cloud.log_weight.shape)
+    log_weight = cloud.log_weight + np.where(cloud.log_weight > -np.inf, gain, 0)
+    if not (log_weight < np.inf).all():
+        raise FloatingPointError(
+            f"step {cloud.step}: a log-weight is NaN or +inf, so the score, the reward or a basis "
+            "gave a value that is not finite"
+        )
+    log_weight, log_gain = normalise(log_weight)
+    log_z = cloud.log_z + log_gain
+    if log_z.max() == -np.inf:
+        raise FloatingPointError(
+            f"step {cloud.step}: every log-weight is -inf, so the target rules out every particle; "
+            "soften the reward or raise particles"
+        )
+    weight = np.exp(log_weight)
+    means = {
+        name: (weight * values.reshape(weight.shape)).sum(axis=1)
+        for name, values in move.observed.items()
+    }
+    notes = {"log_z": log_z, "ess": effective_fraction(weight), **move.notes, **means}
+    return cloud._replace(state=move.state, log_weight=log_weight, log_z=log_z, notes=notes)
+
+
+def _resample(cloud: Cloud, path: Path, swarm: Swarm, threshold: float) -> Cloud:
+    """Resample the chains whose ESS/N is under `threshold`."""
+    due = cloud.notes["ess"] < threshold
+    parent = _own_indices(swarm)
+    cloud = cloud._replace(parent=parent, notes={**cloud.notes, "resampled": due})
+    if not due.any():
+        return cloud
+    offsets = streams.uniforms(swarm.keys(cloud.step, RESAMPLE)[:: swarm.particles])
+    for chain in np.flatnonzero(due):
+        parent[chain] = systematic(np.exp(cloud.log_weight[chain]), offsets[chain])
+    flat = parent + swarm.particles * np.arange(len(parent))[:, None]
+    return cloud._replace(
+        state=path.select(cloud.state, flat.ravel()),
+        log_weight=np.where(due[:, None], -np.log(swarm.particles), cloud.log_weight),
+        origin=np.take_along_axis(cloud.origin, parent, axis=1),
+    )
+
+
+def _own_indices(swarm: Swarm) -> NDArray[np.intp]:
+    return np.tile(np.arange(swarm.particles), (len(swarm.chains), 1))

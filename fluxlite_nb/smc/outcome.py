@@ -1,0 +1,94 @@
+"""A finished run as arrays, and the estimates that follow from its weights."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+from .driver import Cloud
+from .path import Floats, Path, Swarm
+from .resampling import normalise
+
+
+class Outcome(NamedTuple):
+    """Every array has `chain` as its first axis."""
+
+    values: NDArray[Any]
+    """[chain, particle, site]"""
+    chain_weight: Floats
+    """[chain, particle]; each chain's weights sum to 1."""
+    chain_log_z: Floats
+    origin: NDArray[np.intp]
+    history: Mapping[str, NDArray[Any]]
+    """[chain, step, ...] for each note."""
+
+    @property
+    def weight(self) -> Floats:
+        """Weights that sum to 1 over all chains, which count in proportion to their Z."""
+        return self.chain_weight * np.exp(normalise(self.chain_log_z)[0])[:, None]
+
+    @property
+    def log_z(self) -> float:
+        return float(pooled_log_z(self.chain_log_z))
+
+    @property
+    def log_z_error(self) -> float:
+        """One standard error: between chains, or between the families of a lone chain."""
+        if len(self.chain_log_z) > 1:
+            return float(pooled_log_z_error(self.chain_log_z))
+        families = self.families[0]
+        if families < 1.5:
+            return np.inf
+        return float(np.sqrt(self.family_variance[0] / (1 - 1 / families)) * widening(families))
+
+    @property
+    def families(self) -> Floats:
+        """For each chain, the effective number of first ancestors that still have descendants."""
+        pairs = zip(self.origin, self.chain_weight, strict=True)
+        return np.array([1 / np.square(np.bincount(*pair)).sum() for pair in pairs])
+
+    @property
+    def family_variance(self) -> Floats:
+        """Each chain's estimate of its own Var(Z)/Z², from how unevenly its families fared."""
+        return np.maximum(1 / self.families - 1 / self.origin.shape[1], 0)
+
+
+def collect(path: Path, swarm: Swarm, clouds: Iterable[Cloud]) -> Outcome:
+    """Run `clouds` to the end."""
+    notes = []
+    for cloud in clouds:
+        notes.append(cloud.notes)
+    values = path.values(cloud.state, swarm).reshape(*swarm.shape, -1)
+    return Outcome(values, cloud.weight, cloud.log_z, cloud.origin, stack_notes(notes))
+
+
+def stack_notes(notes: Sequence[Mapping[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """Each step's notes as [chain, step, ...], with NaN at the steps that made no such note."""
+    samples = {name: value for step in notes for name, value in step.items()}
+    blanks = {name: np.full(value.shape, np.nan) for name, value in samples.items()}
+    return {
+        name: np.stack([step.get(name, blank) for step in notes], axis=1)
+        for name, blank in blanks.items()
+    }
+
+
+def pooled_log_z(chain_log_z: Floats) -> Floats:
+    """The log of the mean Z over chains, the first axis."""
+    return normalise(np.moveaxis(chain_log_z, 0, -1))[1] - np.log(len(chain_log_z))
+
+
+def pooled_log_z_error(chain_log_z: Floats) -> Floats:
+    """The jackknife error of `pooled_log_z`; NaN for one chain."""
+    chains = len(chain_log_z)
+    if chains == 1:
+        return np.full(chain_log_z.shape[1:], np.nan)
+    share = np.exp(chain_log_z - pooled_log_z(chain_log_z)) / chains
+    left_out = np.log(np.maximum(1 - share, np.finfo(float).eps))
+    return np.sqrt((chains - 1) * left_out.var(axis=0)) * widening(chains)
+
+
+def widening(groups: float) -> float:
+    """The factor that makes ±2 errors cover 95% when they come from so few `groups`."""
+    return float(stdtrit(groups - 1, ndtr(2)) / 2)

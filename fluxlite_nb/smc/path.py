@@ -1,0 +1,101 @@
+"""What the driver asks of a path: the distributions that lead from noise to the target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from lattice.runtime import streams
+from lattice.runtime.threads import Workers
+
+Floats = NDArray[np.float64]
+State = dict[str, NDArray[Any]]
+"""All that a path remembers between steps, as plain arrays, laid out as it likes."""
+
+MOVE, RESAMPLE, START = range(3)  # what a step draws random numbers for
+
+
+@dataclass(frozen=True)
+class Swarm:
+    """Some independent chains of particles, with their random streams and their threads.
+
+    Flat arrays over particles list one chain after another.
+    """
+
+    key: int
+    chains: range
+    particles: int
+    workers: Workers
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.chains), self.particles
+
+    @property
+    def size(self) -> int:
+        return len(self.chains) * self.particles
+
+    def keys(self, step: int, purpose: int = MOVE) -> NDArray[np.uint64]:
+        """A fresh stream for each particle, flat."""
+        return streams.derive(self._particle_keys, step << 8 | purpose)
+
+    @cached_property
+    def _particle_keys(self) -> NDArray[np.uint64]:
+        chains = np.array(self.chains)[:, None]
+        return streams.derive(self.key, chains, np.arange(self.particles)).ravel()
+
+
+class Move(NamedTuple):
+    """What one step did."""
+
+    state: State
+    log_gain: Floats
+    """The change in each particle's log-weight, flat."""
+    notes: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    """Arrays [chain, ...] for the history."""
+    observed: Mapping[str, Floats] = MappingProxyType({})
+    """Flat values for each particle; the history keeps each chain's weighted mean."""
+
+
+class Path(ABC):
+    """A plan that moves and weighs particles. It holds none, so it can be shared or sent away.
+
+    No chain may read another, so that a chain's result does not depend on its company.
+    """
+
+    steps: int
+    sites: int
+    normalised: bool = True
+    """Whether the weights estimate a log Z that means something to the user."""
+    caveat: str | None = None
+    """Why the result is biased however many particles it has, if it is."""
+
+    @abstractmethod
+    def start(self, swarm: Swarm) -> Move:
+        """Draw the first particles, with their log-weights."""
+
+    @abstractmethod
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        """Take step `step`, counted from 0, in place. Each chain's row of `weight` sums to 1."""
+
+    @abstractmethod
+    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
+        """Make flat particle i a copy of `ancestors[i]`, in place."""
+
+    @abstractmethod
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        """The particles as [particle, site], in the values that the result holds."""
+
+    @abstractmethod
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        """Final particles [chain, draw, site] as a Dataset of samples."""
+
+    @abstractmethod
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        """Variables along `step`, made from the history [chain, step, ...] of this path's notes."""

@@ -1,0 +1,54 @@
+"""What the planners of all paths share: pilot runs, and particles for a tolerance."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lattice.runtime import streams
+from lattice.runtime.threads import Workers
+
+from ..settings import Settings
+from . import driver
+from .outcome import Outcome, collect
+from .path import Path, Swarm
+
+MARGIN = 0.6  # plans aim at this share of the tolerance, since the error is itself an estimate
+FINAL, PILOT = range(2)
+
+
+class Plan(NamedTuple):
+    """A run to make. A planner yields ever stronger ones, until one passes or it has no more."""
+
+    path: Path
+    particles: int
+    attrs: dict[str, Any]
+    """What the result should record of the choices made."""
+
+
+@dataclass
+class Pilot:
+    """Makes trial runs, each on random streams of its own."""
+
+    settings: Settings
+    workers: Workers
+    runs: int = field(default=0, init=False)
+
+    def swarm(self, particles: int, chains: int = 1) -> Swarm:
+        """Particles that no other run has used."""
+        self.runs += 1
+        key = int(streams.derive(self.settings.seed, PILOT, self.runs))
+        return Swarm(key, range(chains), particles, self.workers)
+
+    def run(self, path: Path, particles: int, chains: int = 1) -> Outcome:
+        swarm = self.swarm(particles, chains)
+        return collect(path, swarm, driver.run(path, swarm, self.settings.ess_threshold))
+
+    def particles_for(self, variance: float) -> int:
+        """Particles a chain that meet the tolerance, if N particles give Var log Z = variance/N."""
+        settings = self.settings
+        return math.ceil(variance / (MARGIN * settings.tolerance) ** 2 / settings.chains)
+
+
+def particle_variance(outcome: Outcome) -> float:
+    """N·Var log Z for a chain of N particles, as its genealogy shows it. It cannot exceed N."""
+    return float(outcome.family_variance.mean() * outcome.origin.shape[1])
