@@ -1,0 +1,1 @@
+"""How jump rates are chosen: fixed rules, HEU, and D-VCG with its bases."""

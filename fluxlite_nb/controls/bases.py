@@ -1,0 +1,82 @@
+"""Basis rates. Each is a function of one `Edge` that gives a rate of 0 or more."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..kernels.edges import Edge
+
+Basis = Callable[[Edge], Any]
+
+
+def backward(edge: Edge) -> Any:
+    """The model's own reverse rate."""
+    return edge.kappa * edge.odds
+
+
+def anchor(edge: Edge) -> Any:
+    """The guided rate of D-FKC."""
+    return edge.gamma * edge.kappa * edge.ratio
+
+
+def anneal(edge: Edge) -> Any:
+    """The guided rate without the reward."""
+    return edge.gamma * edge.kappa * edge.annealed
+
+
+def mid(edge: Edge) -> Any:
+    """`anneal` at the exponent halfway between 1 and γ."""
+    return (1 + edge.gamma) / 2 * edge.kappa * np.sqrt(edge.odds * edge.annealed)
+
+
+def energy_flux(edge: Edge) -> Any:
+    """Flux down the target's energy, which does not read the score."""
+    return edge.kappa * np.maximum(edge.energy, 0)
+
+
+def reallocation(edge: Edge) -> Any:
+    """HEU before its factor α/k: [μ(y) − μ(x)]₊/q(x), where μ = q·g⁰."""
+    return np.maximum(edge.ratio * (edge.source + edge.drift) - edge.source, 0)
+
+
+def tilted(edge: Edge) -> Any:
+    """`anchor` without its factor γ, so that it is a rate for any exponent."""
+    return edge.kappa * edge.ratio
+
+
+def source_flux(edge: Edge) -> Any:
+    """Flux towards the states whose probability grows fastest."""
+    return edge.ratio / (1 + edge.ratio) * np.maximum(edge.drift, 0)
+
+
+def reward_flux(edge: Edge) -> Any:
+    """Flux up the reward."""
+    return edge.ratio / (1 + edge.ratio) * np.maximum(edge.reward, 0)
+
+
+def density_flux(edge: Edge) -> Any:
+    """Flux towards the likelier states."""
+    return edge.ratio / (1 + edge.ratio) * np.maximum(edge.gamma * edge.score + edge.reward, 0)
+
+
+BASES: dict[str, Basis] = {
+    basis.__name__: basis
+    for basis in (
+        backward,
+        anchor,
+        anneal,
+        mid,
+        energy_flux,
+        reallocation,
+        tilted,
+        source_flux,
+        reward_flux,
+        density_flux,
+    )
+}
+
+
+def reads_drift(basis: Basis) -> bool:
+    """Whether `basis` needs ∂ℓ/∂t, which costs a second pass of the score."""
+    return not {"drift", "source"}.isdisjoint(basis.__code__.co_names)

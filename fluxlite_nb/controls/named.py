@@ -1,0 +1,127 @@
+"""The controls that users name or build. Each makes a `Rule` for the regime at hand."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lattice.runtime import checks
+
+from . import bases
+from .bases import BASES, Basis
+from .rule import Regime, Rule
+
+LIBRARIES = ("minimal", "augmented", "auto")
+PAPER_PENALTY = 1e4
+
+
+@dataclass(frozen=True, repr=False)
+class VCG:
+    """D-VCG: the mix of basis rates that makes the weights vary least.
+
+    Parameters
+    ----------
+    bases : str or sequence
+        Libraries ("minimal" and "augmented" are the paper's, "auto" is ours), names of single
+        bases, and your own functions of an `Edge`.
+    damping : float
+        A factor on the coefficients, from 0 (pure reweighting) to 1.
+    penalty : float, optional
+        The pull towards the anchor at the end of the path. By default it is the paper's: 10⁴·β_r²
+        where the target is both annealed and tilted, and else 0.
+    """
+
+    bases: str | Basis | Sequence[str | Basis] = "augmented"
+    damping: float = 1.0
+    penalty: float | None = None
+
+    def __post_init__(self) -> None:
+        checks.number("damping", self.damping, 0, 1)
+        if self.penalty is not None:
+            checks.number("penalty", self.penalty, least=0)
+        if not self._entries:
+            raise ValueError("bases is empty: give at least one, or use control='pr'")
+        for entry in self._entries:
+            if not inspect.isfunction(entry):
+                checks.choice("a basis that is no function", entry, (*LIBRARIES, *BASES))
+
+    @property
+    def _entries(self) -> list[Any]:
+        single = isinstance(self.bases, str) or callable(self.bases)
+        entries: Any = [self.bases] if single else self.bases
+        return [getattr(entry, "py_func", entry) for entry in entries]
+
+    def rule(self, regime: Regime) -> Rule:
+        chosen = tuple(dict.fromkeys(b for e in self._entries for b in _expand(e, regime)))
+        if regime.gamma < 0:  # the factor γ would make these rates negative
+            signed = (bases.anchor, bases.anneal, bases.mid)
+            chosen = tuple(dict.fromkeys(bases.tilted if b in signed else b for b in chosen))
+        joint = regime.gamma != 1 and bases.anchor in chosen
+        default = PAPER_PENALTY * regime.strength**2 if joint else 0.0
+        penalty = default if self.penalty is None else self.penalty
+        return Rule(chosen, damping=self.damping, penalty=penalty)
+
+    def __repr__(self) -> str:
+        names = [getattr(entry, "__name__", entry) for entry in self._entries]
+        return f"VCG(bases={names}, damping={self.damping}, penalty={self.penalty})"
+
+
+@dataclass(frozen=True)
+class HEU:
+    """HEU: one-hop reallocation of probability, by the analytic expansion of μ.
+
+    Parameters
+    ----------
+    damping : float
+        α, from 0 to 1.
+    normalization : {"outgoing", "both"}
+        k is 1 plus the number of outgoing neighbours, or of outgoing and incoming ones.
+    """
+
+    damping: float = 0.1
+    normalization: str = "outgoing"
+
+    def __post_init__(self) -> None:
+        checks.number("damping", self.damping, 0, 1)
+        checks.choice("normalization", self.normalization, ("outgoing", "both"))
+
+    def size(self, outgoing: Any, incoming: Any) -> Any:
+        """k, for a state with this many neighbours."""
+        return 1 + outgoing + (incoming if self.normalization == "both" else 0)
+
+    def rule(self, regime: Regime) -> Rule:
+        theta = self.damping / self.size(regime.neighbours, regime.neighbours)
+        return Rule((bases.reallocation,), fixed=(theta,))
+
+
+def rule_for(control: Any, regime: Regime) -> Rule:
+    """The rule of a control given by name or as an object."""
+    if hasattr(control, "rule"):
+        return control.rule(regime)
+    if checks.choice("control", control, ("auto", "vcg", "fkc", "heu", "pr", "pg")) == "pr":
+        return Rule((bases.anchor,), fixed=(0.0,))
+    if control in ("fkc", "pg"):
+        guided = bases.anchor if regime.gamma >= 0 else bases.tilted
+        return Rule((guided,), fixed=(1.0,), weighted=control == "fkc")
+    built: Any = {"auto": VCG("auto", penalty=0), "vcg": VCG(), "heu": HEU()}[control]
+    return built.rule(regime)
+
+
+def _expand(entry: str | Basis, regime: Regime) -> list[Basis]:
+    """The bases that one entry stands for. The paper's libraries depend on the regime."""
+    if not isinstance(entry, str):
+        return [entry]
+    if entry in BASES:
+        return [BASES[entry]]
+    if entry == "auto":
+        return [bases.backward, bases.tilted, bases.source_flux, bases.density_flux]
+    library: list[Basis] = [bases.backward]
+    if regime.gamma != 1 or not regime.strength:
+        library.append(bases.anneal)
+    if regime.strength:
+        library.append(bases.anchor)
+    if entry == "augmented" and regime.has_energy:
+        library.append(bases.energy_flux)
+    if entry == "augmented" and regime.gamma > 1 and not regime.strength:
+        library.append(bases.mid)
+    return library

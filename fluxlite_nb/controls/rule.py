@@ -1,0 +1,67 @@
+"""A rule says which bases make up the jump rates, and with what coefficients θ."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..smc.path import Floats
+from .bases import Basis, anchor
+
+RIDGE = 1e-4  # on the bases' correlation matrix, since some are collinear early on the path
+
+
+class Regime(NamedTuple):
+    """What a control may know of the problem."""
+
+    gamma: float
+    strength: float
+    """The size of the reward, β_r for a field: 0 if there is none."""
+    neighbours: int
+    """How many states are one change away."""
+    has_energy: bool
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Rates Σ θ_j·Q_j over `bases`. θ is `fixed`, or else it minimises the weights' variance."""
+
+    bases: tuple[Basis, ...]
+    fixed: tuple[float, ...] | None = None
+    damping: float = 1.0
+    penalty: float = 0.0
+    """The pull towards the anchor at the end of the path; it grows as the ramp squared."""
+    weighted: bool = True
+
+    @property
+    def names(self) -> list[str]:
+        """A distinct label for each basis."""
+        names = [basis.__name__.strip("<>") for basis in self.bases]
+        return [n if names.count(n) == 1 else f"{n}_{i}" for i, n in enumerate(names)]
+
+    def choose(self, source: Floats, divergence: Floats, weight: Floats, ramp: float) -> Floats:
+        """θ [chain, basis]. The arrays are [chain, particle], and div Q adds a basis axis."""
+        if self.fixed is not None:
+            return np.tile(np.array(self.fixed, float), (len(weight), 1))
+        terms = np.concatenate([divergence, source[..., None]], axis=-1)
+        terms -= weight[:, None] @ terms
+        covariance = (terms * weight[..., None]).swapaxes(1, 2) @ terms
+        if not np.isfinite(covariance).all():
+            raise FloatingPointError("a basis or the score gave a rate that is not finite")
+        pull = self.penalty * ramp**2
+        matrix = covariance[:, :-1, :-1] + pull * np.eye(len(self.bases))
+        vector = pull * np.array([basis is anchor for basis in self.bases]) - covariance[:, :-1, -1]
+        return self.damping * nonnegative_minimum(matrix, vector)
+
+
+def nonnegative_minimum(matrix: Floats, vector: Floats) -> Floats:
+    """For each chain, the θ ≥ 0 that minimises ½·θᵀ·matrix·θ − vectorᵀ·θ, with a small ridge."""
+    from scipy.optimize import nnls  # slow to import, and fixed rules never need it
+
+    variance = np.einsum("cjj->cj", matrix)
+    # A basis with next to no divergence is only rounding noise: the floor keeps its θ near 0.
+    scale = np.sqrt(variance + 1e-8 * variance.max(axis=1, keepdims=True) + 1e-12)
+    correlation = matrix / scale[:, :, None] / scale[:, None, :] + RIDGE * np.eye(scale.shape[1])
+    lower = np.linalg.cholesky(correlation)
+    goal = np.linalg.solve(lower, (vector / scale)[..., None])[..., 0]
+    return np.array([nnls(a.T, b)[0] for a, b in zip(lower, goal, strict=True)]) / scale

@@ -1,0 +1,1 @@
+"""Per-edge arithmetic, and the compiled loops over it. Kernels see arrays and numbers only."""

@@ -1,0 +1,40 @@
+"""The pairwise terms of an Ising target: its energy, and the reward that the score leaves over."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.runtime.blocks import cast, load, store
+from lattice.runtime.jit import kernel
+
+from .flips import Neighbourhood
+
+
+class Couplings(NamedTuple):
+    """Site i meets `neighbours[i, k]`. The reward is Σ bond·x·x' + Σ field·x."""
+
+    neighbours: NDArray[np.uint32]
+    energy_bond: NDArray[np.float32]
+    """βJ, as [site, k]."""
+    reward_bond: NDArray[np.float32]
+    reward_field: NDArray[np.float32]
+
+
+@kernel
+def couple(first: int, last: int, near: Neighbourhood, terms: Couplings, reward: Any) -> None:
+    """Fill in the changes of energy and reward for each flip, and total the reward."""
+    for block in range(first, last):
+        total = cast(0, np.float64)
+        for site in range(len(terms.neighbours)):
+            energy_pull = reward_pull = cast(0, np.float32)
+            for k in range(4):
+                other = cast(load(near.spins, (block, terms.neighbours[site, k])), np.float32)
+                energy_pull += terms.energy_bond[site, k] * other
+                reward_pull += terms.reward_bond[site, k] * other
+            spin = cast(load(near.spins, (block, site)), np.float32)
+            field = terms.reward_field[site]
+            store(near.energy, (block, site), -2 * spin * energy_pull)
+            store(near.reward, (block, site), -2 * spin * (reward_pull + field))
+            total += cast(spin * (0.5 * reward_pull + field), np.float64)
+        store(reward, block, total)

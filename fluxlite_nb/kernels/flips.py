@@ -1,0 +1,174 @@
+"""Loops over the single-flip neighbourhood of spins, compiled for each set of bases."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.runtime.blocks import cast, load, store
+from lattice.runtime.jit import formula, kernel
+from lattice.runtime.lanes import view
+from lattice.runtime.streams import lane_uniform
+
+from .edges import (
+    TINY,
+    Edge,
+    divergence,
+    flip_chances,
+    make_edge,
+    mixing_rates,
+    reverse,
+    score_source,
+    time_reversed,
+)
+
+
+class Neighbourhood(NamedTuple):
+    """Spins, and what flipping each would change, as [block, site, lane]."""
+
+    spins: NDArray[np.int8]
+    flipped: NDArray[np.int8]
+    score: NDArray[np.float32]
+    reward: NDArray[np.float32]
+    energy: NDArray[np.float32]
+    score_rate: NDArray[np.float32]
+    """∂ℓ/∂t."""
+
+
+class Step(NamedTuple):
+    """The numbers of one step."""
+
+    theta: NDArray[np.float32]
+    """[block, basis, lane]"""
+    source: NDArray[np.float32]
+    """[block, lane]"""
+    gamma: np.float32
+    ramp: np.float32
+    ramp_rate: np.float32
+    mixing: np.float32
+    dt: np.float32
+
+
+class FlipKernels(NamedTuple):
+    propose: Callable[..., None]
+    weigh: Callable[..., None]
+    balance: Callable[..., None]
+
+
+@formula
+def _edge(near: Neighbourhood, step: Step, block: int, site: int) -> Edge:
+    at = (block, site)
+    reward = load(near.reward, at)
+    drift = step.gamma * load(near.score_rate, at) + step.ramp_rate * reward
+    changes = (load(near.score, at), step.ramp * reward, load(near.energy, at), drift)
+    return make_edge(changes, load(step.source, block), step.gamma, np.float32(0.5))
+
+
+@formula
+def _total_rates(edge: Edge, out: Any, back: Any, step: Step, block: int) -> tuple[Any, Any]:
+    """Σ θ_j·Q_j plus mixing, out and back."""
+    total_out, total_back = mixing_rates(edge, step.mixing)
+    for basis in range(len(out)):
+        theta = load(step.theta, (block, basis))
+        total_out += theta * out[basis]
+        total_back += theta * back[basis]
+    return total_out, total_back
+
+
+@formula
+def _add_divergences(edge: Edge, out: Any, back: Any, sums: NDArray[Any], block: int) -> None:
+    for basis in range(len(out)):
+        at = (block, basis)
+        store(sums, at, load(sums, at) + divergence(edge, out[basis], back[basis]))
+
+
+@formula
+def _one() -> tuple[Any, Any]:
+    """A product of chances that cannot underflow, as (mantissa, power of two)."""
+    return cast(1, np.float32), cast(0, np.int32)
+
+
+@formula
+def _times(product: tuple[Any, Any], chance: Any) -> tuple[Any, Any]:
+    bits = view(product[0] * np.maximum(chance, TINY), np.int32)
+    power = (bits >> 23) - 127
+    return view(bits - (power << 23), np.float32), product[1] + power
+
+
+@formula
+def _log(product: tuple[Any, Any]) -> Any:
+    return cast(np.log(product[0]), np.float64) + cast(product[1], np.float64) * np.log(2.0)
+
+
+@formula
+def _no_rates(edge: Edge) -> tuple[()]:
+    return ()
+
+
+def _rates_of(bases: tuple[Callable[[Edge], Any], ...]) -> Callable[[Edge], Any]:
+    """One compiled function that gives the tuple of all the bases' rates."""
+    if not bases:
+        return _no_rates
+    first, rest = formula(bases[0]), _rates_of(bases[1:])
+
+    @formula
+    def rates(edge: Edge) -> Any:
+        return (cast(first(edge), np.float32), *rest(edge))
+
+    return rates
+
+
+@functools.cache
+def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
+    """The loops with `bases` compiled in, so that what they do not read costs nothing."""
+    rates = _rates_of(bases)
+
+    def propose(
+        first: int, last: int, near: Neighbourhood, step: Step, keys: Any, log_chance: Any
+    ) -> None:
+        for block in range(first, last):
+            low, high = load(keys, (block, 0)), load(keys, (block, 1))
+            chance = _one()
+            for site in range(near.spins.shape[1]):
+                edge = _edge(near, step, block, site)
+                out, back = _total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
+                flip, stay = flip_chances(out, back, step.dt)
+                flips = lane_uniform(low, high, site) <= flip
+                chance = _times(chance, np.where(flips, flip, stay))
+                spin = load(near.spins, (block, site))
+                store(near.spins, (block, site), np.where(flips, -spin, spin))
+                store(near.flipped, (block, site), cast(flips, np.int8))
+            store(log_chance, block, _log(chance))
+
+    def weigh(
+        first: int, last: int, near: Neighbourhood, step: Step, sums: Any, log_chance: Any
+    ) -> None:
+        for block in range(first, last):
+            chance = _one()
+            for site in range(near.spins.shape[1]):
+                edge = _edge(near, step, block, site)
+                each_out, each_back = rates(edge), rates(reverse(edge))
+                _add_divergences(edge, each_out, each_back, sums, block)
+                out, back = _total_rates(edge, each_out, each_back, step, block)
+                out, back = time_reversed(edge, out, back)
+                flip, stay = flip_chances(out, back, step.dt)
+                flipped = load(near.flipped, (block, site)) > 0
+                chance = _times(chance, np.where(flipped, flip, stay))
+            store(log_chance, block, _log(chance))
+
+    def balance(
+        first: int, last: int, near: Neighbourhood, step: Step, sums: Any, source: Any
+    ) -> None:
+        for block in range(first, last):
+            total = cast(0, np.float32)
+            for site in range(near.spins.shape[1]):
+                edge = _edge(near, step, block, site)
+                _add_divergences(edge, rates(edge), rates(reverse(edge)), sums, block)
+                total += score_source(edge)
+            store(source, block, cast(total, np.float64))
+
+    # A user's basis may read globals, which Numba would freeze into a stale cache.
+    cache = all(basis.__module__.startswith("fluxlite_nb.") for basis in bases)
+    return FlipKernels(*(kernel(loop, cache=cache) for loop in (propose, weigh, balance)))

@@ -1,0 +1,1 @@
+"""The families of distributions that lead from noise to a target."""

@@ -1,0 +1,16 @@
+"""Which path serves a target and a score."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .paths.diffusion_plan import plan_diffusion
+from .paths.spin_walker import SpinWalker
+from .scores.patch import PatchScore
+from .smc.planning import Pilot, Plan
+
+
+def plans(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
+    """Ever stronger runs towards `target`. A pair that cannot work is refused here."""
+    if isinstance(score, PatchScore):
+        return plan_diffusion(SpinWalker(target, score), pilot)
+    raise TypeError(f"score must come from fl.fit or fl.load_score, got {score!r}")

@@ -1,0 +1,1 @@
+"""Where log ratios come from: the patch model and its fit, and users' networks."""

@@ -1,0 +1,133 @@
+"""Fits the patch model by denoising score entropy, which is convex in its coefficients."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+import lattice
+from lattice import datasets
+from lattice.runtime import streams
+from lattice.runtime.blocks import pack
+from lattice.runtime.threads import Workers
+
+from ..smc.path import Floats
+from .families import FEATURES, ODD
+from .patch import PatchScore, evaluate, require_torus
+
+KNOTS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98, 1.0])
+SITES_PER_KNOT = 2**19
+# Without the ridge the loss looks as good, but ordered states that the data never show blow up.
+RIDGE = 1e-4
+
+
+def fit(
+    data: xr.Dataset,
+    trained_on: lattice.Ising | None = None,
+    *,
+    rng: streams.Seed = 0,
+    threads: int | None = None,
+) -> PatchScore:
+    """Fit the built-in score to Ising samples on a periodic square lattice.
+
+    Parameters
+    ----------
+    data : xarray.Dataset
+        From `lattice.reference`, `lattice.read_samples` or `sample`. Weights are respected. A few
+        thousand samples of 16×16 suffice, and more do not take longer.
+    trained_on : lattice.Ising, optional
+        The model behind the data, with one coupling and one field. A reference knows its own.
+        With none, the score takes only a `Tilt` as its target.
+    rng : int or numpy.random.Generator
+        Seeds the noise. It is fixed by default, so that the same data give the same score.
+    threads : int, optional
+    """
+    graph, model = _origin(data, trained_on)
+    random = np.random.default_rng(streams.resolve_seed(rng))
+    used = ~ODD if model and not model.field else np.ones(len(FEATURES), bool)
+    theta = np.zeros((len(KNOTS), len(FEATURES)))
+    if model:
+        theta[-1] = hamiltonian_coefficients(model)
+    guess = np.zeros(used.sum())
+    with Workers(threads) as workers:
+        for knot, a in enumerate(KNOTS[:-1] if model else KNOTS):
+            clean = _draw(data, graph, random)
+            noisy = np.where(random.random(clean.shape, np.float32) < (1 - a) / 2, -clean, clean)
+            design = _half_log_odds(graph, pack(noisy), used, workers)
+            theta[knot, used] = guess = _minimise(design, a * pack(clean).ravel(), guess)
+    return PatchScore(graph, model, KNOTS, theta)
+
+
+def hamiltonian_coefficients(model: lattice.Ising) -> Floats:
+    """The θ for which log p = −βH + βJ·(number of bonds), since a bond has m² = (1 + x·x')/2."""
+    bond, field = 2 * model.beta * model.coupling, model.beta * model.field
+    known = {("site", 1): field, ("1x2", 2): bond, ("2x1", 2): bond}
+    return np.array([known.get(feature, 0.0) for feature in FEATURES])
+
+
+def _origin(data: Any, trained_on: Any) -> tuple[lattice.Graph, lattice.Ising | None]:
+    """The data's lattice and model, if the patch model can learn them."""
+    if not isinstance(data, xr.Dataset) or "spins" not in data:
+        raise TypeError(
+            "data must be a Dataset of spins, from lattice.reference or lattice.read_samples, "
+            f"got {type(data).__name__}"
+        )
+    graph = datasets.graph_of(data)
+    require_torus(graph, "the data's lattice")
+    stated = datasets.model_of(data) if "model" in data.attrs else None
+    model = stated if trained_on is None else trained_on
+    for claim in (stated, model):
+        if claim is not None and not isinstance(claim, lattice.Ising):
+            raise ValueError(f"the built-in score fits Ising data only, got {claim!r}")
+    if model is None:
+        return graph, None
+    assert isinstance(model, lattice.Ising)
+    if model.graph != graph:
+        raise ValueError(f"trained_on is on a {model.graph}, but the data are on a {graph}")
+    if model.coupling.ndim or model.field.ndim:
+        raise ValueError(
+            "the built-in score is the same at every site, so it cannot fit data whose couplings "
+            "or fields vary; sample that model with no score"
+        )
+    return graph, model
+
+
+def _draw(data: xr.Dataset, graph: lattice.Graph, random: np.random.Generator) -> NDArray[np.int8]:
+    """Samples [B, n] in proportion to their weights: enough for one knot."""
+    weight = data["weight"].values.ravel()
+    size = -(-SITES_PER_KNOT // graph.n_sites)
+    comb = (random.random() + np.arange(size)) / size * weight.sum()
+    chosen = np.searchsorted(np.cumsum(weight), comb).clip(max=len(weight) - 1)
+    spins = graph.flatten(data["spins"].values).reshape(len(weight), -1)[chosen]
+    if not (np.abs(spins) == 1).all():
+        raise ValueError(f"spins must be -1 or 1, got {spins[np.abs(spins) != 1][0]}")
+    return spins.astype(np.int8)
+
+
+def _half_log_odds(
+    graph: lattice.Graph, spins: NDArray[np.int8], used: NDArray[np.bool_], workers: Workers
+) -> NDArray[np.float32]:
+    """Each feature's share in h, where a flip has the log ratio −2·x·h, as [feature, site]."""
+    design = np.empty((used.sum(), *spins.shape), np.float32)
+    for unit, ratios in zip(np.eye(len(FEATURES))[used], design, strict=True):
+        evaluate(graph, (unit, 0 * unit), spins, ratios, workers)
+    design *= spins * np.float32(-0.5)
+    return design.reshape(len(design), -1)
+
+
+def _minimise(design: NDArray[np.float32], signal: Floats, theta: Floats) -> Floats:
+    """Newton's method on the mean of cosh 2h − u·sinh 2h − 2hu, where u = a·x₀ is the `signal`."""
+    u = signal.astype(np.float32)
+    for _ in range(100):
+        grow = np.exp(2 * theta.astype(np.float32) @ design)
+        up, down = (1 - u) * grow, (1 + u) / grow
+        gradient = design @ (up - down - 2 * u) / len(u) + RIDGE * theta
+        scaled = design * np.sqrt(2 * (up + down) / len(u))
+        step = np.linalg.solve(scaled @ scaled.T + RIDGE * np.eye(len(theta)), gradient)
+        # The quadratic model of e^2h holds only while no site's h moves far.
+        reach = np.abs(step.astype(np.float32) @ design).max()
+        theta = theta - step / max(1.0, reach)
+        if step @ gradient < 1e-6:
+            break
+    return theta

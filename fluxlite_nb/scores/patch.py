@@ -1,0 +1,112 @@
+"""The built-in score: a patch model of noised Ising spins on a periodic square lattice."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+import lattice
+from lattice import datasets
+from lattice.runtime import store
+from lattice.runtime.blocks import LANES, pack, unpack
+from lattice.runtime.threads import Workers
+
+from ..kernels.patches import evaluate_patches
+from ..smc.path import Floats
+from .families import FEATURES, ODD, layout
+
+LABELS = [f"{name}^{power}" for name, power in FEATURES]
+LEADING_ORDER = np.where(ODD, 1, 2)  # noise shrinks an odd term as a, and an even one as a²
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PatchScore:
+    """log p_a(x) = Σ θ(a)·m^d over the mean spins m of patches, where a = e^(−σ).
+
+    Made by `fit` or `load_score`. It has a density, and it serves a torus of any size.
+    """
+
+    graph: lattice.Graph
+    """The lattice that a `Tilt` is sampled on: at first, that of the data."""
+    trained_on: lattice.Ising | None
+    knots: Floats
+    """Values of a, rising to 1."""
+    theta: Floats
+    """[knot, feature]"""
+
+    def on(self, graph: lattice.Graph) -> "PatchScore":
+        """The same score on another periodic square lattice."""
+        require_torus(graph, "the lattice to sample")
+        model = self.trained_on
+        resized = model and lattice.Ising(graph, model.beta, model.coupling, model.field)
+        return replace(self, graph=graph, trained_on=resized)
+
+    def coefficients(self, sigma: float) -> tuple[Floats, Floats]:
+        """θ at noise level `sigma`, and its rate of change as the noise falls."""
+        a = np.exp(-sigma)
+        bend, slope = self._spline(a), self._spline(a, 1)
+        theta = a**LEADING_ORDER * (self.theta[-1] + (1 - a) * bend)
+        return theta, LEADING_ORDER * theta + a ** (LEADING_ORDER + 1) * ((1 - a) * slope - bend)
+
+    @cached_property
+    def _spline(self) -> Any:
+        """The bend in θ(a) = a^order·(θ(1) + (1 − a)·bend(a)), which is exact at both ends."""
+        from scipy.interpolate import CubicSpline
+
+        a = self.knots[:-1, None]
+        bends = (self.theta[:-1] / a**LEADING_ORDER - self.theta[-1]) / (1 - a)
+        return CubicSpline(self.knots[:-1], bends, bc_type="natural")
+
+    def log_density(self, spins: NDArray[Any], sigma: float) -> tuple[Floats, NDArray[np.float32]]:
+        """Unnormalised log p of ±1 `spins` [B, n] at noise `sigma`, and each flip's change in it."""
+        packed = pack(self.graph.flatten(spins), np.int8)
+        ratios = np.empty(packed.shape, np.float32)
+        with Workers(1) as workers:
+            totals = evaluate(self.graph, self.coefficients(sigma), packed, ratios, workers)
+        return totals[: len(spins), 0], unpack(ratios, len(spins))
+
+    def save(self, path: store.StrPath, overwrite: bool = False) -> None:
+        """Write the score as netCDF."""
+        model = self.trained_on
+        dataset = datasets.describe(model) if model else datasets.describe_graph(self.graph)
+        dataset["theta"] = xr.DataArray(self.theta, {"a": self.knots, "feature": LABELS})
+        store.save(dataset.assign_attrs(store.stamp("score")), path, overwrite)
+
+    def __repr__(self) -> str:
+        return f"PatchScore({self.trained_on or self.graph})"
+
+
+def load_score(path: store.StrPath) -> PatchScore:
+    """Read a score that `PatchScore.save` wrote."""
+    return score_from(store.load(path, "score"))
+
+
+def score_from(dataset: xr.Dataset) -> PatchScore:
+    model: Any = datasets.model_of(dataset) if "model" in dataset.attrs else None
+    theta = dataset["theta"].sel(feature=LABELS)
+    return PatchScore(datasets.graph_of(dataset), model, theta["a"].values, theta.values)
+
+
+def require_torus(graph: lattice.Graph, what: str) -> None:
+    if graph.kind != "square" or not graph.periodic:
+        raise ValueError(
+            f"the built-in score serves periodic square lattices only, but {what} is a {graph}"
+        )
+
+
+def evaluate(
+    graph: lattice.Graph,
+    coefficients: tuple[Floats, Floats],
+    spins: NDArray[np.int8],
+    ratios: NDArray[np.float32],
+    workers: Workers,
+) -> Floats:
+    """Fill in the packed `ratios` of packed `spins`. Returns [particle, 2]: log p and its rate."""
+    laid = layout(graph.shape)
+    totals = np.empty((len(spins), 2, LANES))
+    arguments = (spins, laid.network, laid.polynomials(*coefficients), ratios, totals)
+    workers.launch(evaluate_patches, len(spins), spins[0].size, *arguments)
+    return unpack(totals, len(spins) * LANES)
