@@ -14,4 +14,10 @@ from .graphs import triangular as triangular
 from .mcmc.sampler import reference as reference
 from .models import Ising as Ising
 from .models import Potts as Potts
+from .readers.conversions import from_dimod as from_dimod
+from .readers.conversions import from_matrix as from_matrix
+from .readers.conversions import from_networkx as from_networkx
+from .readers.couplings import read_ising as read_ising
+from .readers.samples import as_samples as as_samples
+from .readers.samples import read_samples as read_samples
 from .summaries import summary as summary

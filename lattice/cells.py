@@ -70,11 +70,6 @@ def weights(cell: xr.Dataset) -> NDArray[np.float64]:
     return weight / weight.sum()
 
 
-def setting(cell: xr.Dataset, name: str) -> Any:
-    """A coordinate that a sweep varies, else the attribute of that name, else None."""
-    return cell[name].values[()] if name in cell.variables else cell.attrs.get(name)
-
-
 def n_sites(cell: xr.Dataset) -> int:
     """The size of the lattice, from its description or else from the shape of the spins."""
     if "shape" in cell.attrs:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from . import cells
-from .datasets import graph_of
+from .datasets import graph_of, setting
 from .graphs import Lattice
 from .jackknife import Groups
 
@@ -95,7 +95,7 @@ def overlap_spectrum(spins: NDArray[Any], states: int | None, size: tuple[int, .
 
 def potts_states(cell: xr.Dataset) -> int | None:
     """The q of a Potts result, or None for spins ±1."""
-    return int(cells.setting(cell, "states")) if cell.attrs.get("model") == "potts" else None
+    return int(setting(cell, "states")) if cell.attrs.get("model") == "potts" else None
 
 
 def _overlap_sums(cell: xr.Dataset, weight: Grid, size: tuple[int, ...]) -> Grid:

@@ -40,6 +40,11 @@ def describe(model: Model) -> xr.Dataset:
     return described
 
 
+def setting(dataset: xr.Dataset, name: str) -> Any:
+    """The values of a variable, as a sweep has them; else the attribute of that name; else None."""
+    return dataset[name].values[()] if name in dataset.variables else dataset.attrs.get(name)
+
+
 def graph_of(dataset: xr.Dataset) -> Graph:
     """The graph that a reference, a run or a set of samples lies on."""
     if "lattice" not in dataset.attrs:
@@ -56,8 +61,7 @@ def model_of(dataset: xr.Dataset) -> Model:
         raise ValueError("the Dataset names no model: it is no reference or run of a known one")
     graph = graph_of(dataset)
     beta, states, coupling, field = (
-        dataset[name].values[()] if name in dataset.variables else dataset.attrs[name]
-        for name in ("beta", "states", "coupling", "field")
+        setting(dataset, name) for name in ("beta", "states", "coupling", "field")
     )
     if dataset.attrs["model"] == "potts":
         return Potts(graph, beta, states, coupling, field)

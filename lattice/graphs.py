@@ -81,9 +81,13 @@ class Graph:
         start = np.append(0, np.cumsum(np.bincount(ends, minlength=self.n_sites)))
         return Adjacency(*(a.astype(np.uint32) for a in (start, ends[order ^ 1], order // 2)))
 
-    def flatten(self, spins: ArrayLike) -> NDArray[Any]:
+    def flatten(self, spins: Any) -> NDArray[Any]:
         """`spins`, given flat or as grids with any leading axes, as [..., site]."""
+        if set(self.dims) <= set(getattr(spins, "dims", ())):  # a DataArray, in any order
+            spins = spins.transpose(..., *self.dims)
         array = np.asarray(spins)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"spins must be numbers, got the type {array.dtype}")
         if array.shape[-len(self.shape) :] == self.shape:
             return array.reshape(*array.shape[: -len(self.shape)], self.n_sites)
         if array.shape[-1:] == (self.n_sites,):
@@ -187,6 +191,7 @@ def cubic(
 
 def _sides(periodic: bool, **given: int | None) -> tuple[int, ...]:
     """Checked side lengths; one that is None takes the first."""
+    checks.choice("periodic", periodic, (True, False))
     first = next(iter(given.values()))
     sides = {name: checks.count(name, first if s is None else s) for name, s in given.items()}
     for name, side in sides.items():

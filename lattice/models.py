@@ -63,8 +63,8 @@ class Model(ABC):
         size = max(1, BATCH_SITES // max(self.graph.n_sites, self.graph.n_edges, self.states))
         for first in range(0, len(samples), size):
             batch = samples[first : first + size]
-            if not (valid := self._valid(batch)).all():
-                raise ValueError(f"spins must be {self._legal}, got {batch[~valid][0]}")
+            if not (valid := self.is_legal(batch)).all():
+                raise ValueError(f"spins must be {self.legal_values}, got {batch[~valid][0]}")
             result[first : first + size] = measure(batch.astype(self.values.dtype, copy=False))
         return result.reshape(flat.shape[:-1])[()]
 
@@ -80,10 +80,12 @@ class Model(ABC):
 
     @property
     @abstractmethod
-    def _legal(self) -> str: ...
+    def legal_values(self) -> str:
+        """The values that a spin takes, in words."""
 
     @abstractmethod
-    def _valid(self, spins: NDArray[Any]) -> NDArray[np.bool_]: ...
+    def is_legal(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which of `spins` are among the model's values."""
 
     @abstractmethod
     def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]: ...
@@ -127,7 +129,7 @@ class Ising(Model):
     """
 
     states = 2
-    _legal = "-1 or 1"
+    legal_values = "-1 or 1"
 
     def __init__(
         self, graph: Graph, beta: float, coupling: ArrayLike = 1.0, field: ArrayLike = 0.0
@@ -145,7 +147,7 @@ class Ising(Model):
     def values(self) -> NDArray[np.int8]:
         return np.array([-1, 1], np.int8)
 
-    def _valid(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+    def is_legal(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
         return np.abs(spins) == 1
 
     def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
@@ -204,10 +206,10 @@ class Potts(Model):
         return np.atleast_2d(by_state)
 
     @property
-    def _legal(self) -> str:
+    def legal_values(self) -> str:
         return f"whole numbers from 0 to {self.states - 1}"
 
-    def _valid(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+    def is_legal(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
         whole = spins.dtype.kind != "f" or spins == np.floor(spins)
         return (spins >= 0) & (spins < self.states) & whole
 

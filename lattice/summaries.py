@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from . import cells, jackknife, observables
+from .datasets import setting
 from .diagnostics import autocorrelation_time, r_hat
 from .observables import Arrays
 
@@ -45,7 +46,7 @@ def _summarize(cell: xr.Dataset) -> dict[str, tuple[Any, ...]]:
 
 
 def _observables(cell: xr.Dataset, groups: jackknife.Groups) -> dict[str, tuple[Any, ...]]:
-    n_sites, beta = cells.n_sites(cell), cells.setting(cell, "beta")
+    n_sites, beta = cells.n_sites(cell), setting(cell, "beta")
     terms = observables.powers(
         cells.per_draw(cell, "energy"), cells.per_draw(cell, "magnetization"), n_sites
     )

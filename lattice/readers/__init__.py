@@ -1,0 +1,1 @@
+"""Models and samples from files and from other libraries."""
