@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lattice.runtime.blocks import LANES, cast, load, store
-from lattice.runtime.jit import formula, kernel
+from lattice.runtime.jit import borrowing_formula, kernel
 
 RUN = 256  # nodes summed in float32 before the total moves to float64
 
@@ -39,7 +39,7 @@ class Polynomials(NamedTuple):
     """Whether f has odd powers; it needs them only for data in a field."""
 
 
-@formula
+@borrowing_formula
 def _sum_up(spins: Any, block: int, net: Network, sums: Any) -> None:
     for site in range(net.layers[1]):
         store(sums, site, cast(load(spins, (block, site)), np.int16))
@@ -50,7 +50,7 @@ def _sum_up(spins: Any, block: int, net: Network, sums: Any) -> None:
         store(sums, node, total)
 
 
-@formula
+@borrowing_formula
 def _node_terms(c: Polynomials, layer: int, s: Any) -> tuple[Any, Any, Any, Any]:
     """f, ∂f/∂t, U and W at the sum `s`."""
     z = s * s

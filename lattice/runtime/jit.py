@@ -1,4 +1,4 @@
-"""The two decorators that all compiled code uses."""
+"""The decorators that all compiled code uses."""
 
 import contextlib
 import functools
@@ -23,6 +23,14 @@ _register = functools.cache(register_jitable(**INLINED))
 def formula(function: Function) -> Function:
     """Let kernels call `function`, inlined. From Python it stays a plain function."""
     return _register(function)
+
+
+def borrowing_formula(function: Function) -> Function:
+    """A `formula` that counts no references to the arrays it is given, and so cannot make any.
+
+    In an inner loop with branches, the counting would cost more than the arithmetic.
+    """
+    return register_jitable(_nrt=False, **INLINED)(function)
 
 
 def kernel(function: Callable[..., Any], cache: bool = True) -> Callable[..., Any]:

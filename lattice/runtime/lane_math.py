@@ -28,8 +28,9 @@ def _split_exp(x: Any) -> Any:
     rounded = x * (1 / LOG_2) + ROUNDER
     k = rounded - ROUNDER
     r = x - k * LOG_2_HEAD - k * (LOG_2 - LOG_2_HEAD)
-    tail = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))
-    return view((view(rounded, np.int32) + 127) << 23, np.float32), r + r * r * tail
+    z = r * r
+    tail = (1 / 2 + r * (1 / 6)) + z * ((1 / 24 + r * (1 / 120)) + z * (1 / 720))
+    return view((view(rounded, np.int32) + 127) << 23, np.float32), r + z * tail
 
 
 def _exp(x: Any) -> Any:
