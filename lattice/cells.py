@@ -72,6 +72,8 @@ def weights(cell: xr.Dataset) -> NDArray[np.float64]:
 
 def n_sites(cell: xr.Dataset) -> int:
     """The size of the lattice, from its description or else from the shape of the spins."""
+    if "n_sites" in cell.variables:  # a sweep over sizes
+        return int(cell["n_sites"].fillna(1))
     if "shape" in cell.attrs:
         return int(np.prod(cell.attrs["shape"]))
     if "spins" not in cell:

@@ -40,11 +40,6 @@ def compare(result: xr.Dataset, reference: xr.Dataset) -> xr.Dataset:
         M, and `w2_abs_magnetization` of |M|/n. If neither has a model there is no `w2_energy`.
     """
     result, reference = cells.checked("result", result), cells.checked("reference", reference)
-    graph = graph_of(result)
-    if graph != graph_of(reference):
-        raise ValueError(
-            f"result and reference must share a lattice, got a {graph} and a {graph_of(reference)}"
-        )
     swept = cells.sweep_dims(reference)
     for dim in swept:
         if dim not in result.coords or not result[dim].isin(reference[dim]).all():
@@ -52,11 +47,7 @@ def compare(result: xr.Dataset, reference: xr.Dataset) -> xr.Dataset:
 
     def measure(cell: xr.Dataset) -> dict[str, float]:
         other = reference.sel({dim: cell[dim].item() for dim in swept})
-        if potts_states(cell) != potts_states(other):
-            raise ValueError(
-                f"result and reference must hold the same kind of spin, got {_kind(cell)} "
-                f"and {_kind(other)}"
-            )
+        graph = _shared_graph(cell, other)
         return _distances(_profile(cell, other, graph), _profile(other, cell, graph))
 
     return cells.map_cells(result, measure, {})
@@ -77,6 +68,16 @@ def wasserstein_2(
         for order, s in zip(orders, steps, strict=True)
     ]
     return math.sqrt(np.diff(cuts) @ (one[at[0]] - other[at[1]]) ** 2)
+
+
+def _shared_graph(result: xr.Dataset, reference: xr.Dataset) -> Graph:
+    for describe in (graph_of, _kind):
+        if describe(result) != describe(reference):
+            raise ValueError(
+                "result and reference must share their lattice and kind of spin, "
+                f"got {describe(result)} and {describe(reference)}"
+            )
+    return graph_of(result)
 
 
 def _distances(one: Profile, other: Profile) -> dict[str, float]:

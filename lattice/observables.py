@@ -10,7 +10,7 @@ Arrays = dict[str, NDArray[np.float64]]
 
 def powers(energy: ArrayLike | None, magnetization: ArrayLike | None, n_sites: int) -> Arrays:
     """For each sample, the terms whose weighted means are the moments. Both inputs are totals."""
-    terms = {}
+    terms: Arrays = {}
     if energy is not None:
         e = np.asarray(energy, np.float64) / n_sites
         terms.update(e=e, e2=e**2)

@@ -27,6 +27,9 @@ class Line(NamedTuple):
     indent: int  # how many empty fields came first
 
 
+END = Line(0, [], 0)
+
+
 class Table(NamedTuple):
     """The rows of numbers in a file, which may differ in length."""
 
@@ -62,9 +65,10 @@ def read_table(path: StrPath) -> Table:
 
 def _parse(path: StrPath, lines: Iterator[Line]) -> Table:
     above: list[Line] = []
-    for line in lines:
+    pairs = itertools.pairwise(itertools.chain(lines, [END]))
+    for line, following in pairs:
         labelled = bool(above) and _heads_labelled_rows(above[-1], line)
-        if all(map(_is_number, line.fields[labelled:])) and not _names_columns(line, above):
+        if all(map(_is_number, line.fields[labelled:])) and not _numbers_columns(line, following):
             break
         above.append(line)
     else:
@@ -75,7 +79,7 @@ def _parse(path: StrPath, lines: Iterator[Line]) -> Table:
         if _is_broken_row(title, line):
             raise ValueError(f"{path}, {_fault(title)} (if it is a title, start it with #)")
     table = Table(path, above[-1].fields if above else [], [], [])
-    for row in itertools.chain([line], lines):
+    for row in itertools.chain([line], (row for row, _ in pairs)):
         table.lines.append(row.number)
         table.rows.append(_numbers(path, row._replace(fields=row.fields[labelled:])))
     return table
@@ -95,7 +99,7 @@ def _split(text: str) -> list[str]:
         if delimiter in text and not (delimiter == "," and SPACED.search(text)):
             row = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
             return [field.strip() for field in row]
-    indent = len(text) - len(text.lstrip("\t"))
+    indent = len(text) - len(text.lstrip("\t")) if "\t" in text.lstrip() else 0
     return [""] * indent + [field.strip('"') for field in text.split()]
 
 
@@ -104,10 +108,10 @@ def _heads_labelled_rows(header: Line, row: Line) -> bool:
     return (header.indent, len(header.fields)) == (row.indent + 1, len(row.fields) - 1)
 
 
-def _names_columns(line: Line, above: list[Line]) -> bool:
+def _numbers_columns(line: Line, following: Line) -> bool:
     """Whether `line` is the ",0,1,2" that pandas puts above columns with no names."""
     counts = line.fields == [str(column) for column in range(len(line.fields))]
-    return counts and line.indent == 1 and not (above and above[-1].indent)
+    return counts and _heads_labelled_rows(line, following)
 
 
 def _is_broken_row(line: Line, first_row: Line) -> bool:

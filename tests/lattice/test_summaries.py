@@ -103,6 +103,13 @@ def test_each_cell_of_a_ragged_sweep_is_summarised_alone(make):
     assert table.sel(beta=9).to_dataarray().isnull().all()
 
 
+def test_a_sweep_over_sizes_gives_each_cell_its_own():
+    cells = [results.independent(m, 2, 30) for m in (ISING, lattice.Ising(lattice.square(2), 0.5))]
+    sweep = results.swept([cell.drop_vars("spins") for cell in cells])
+    table = lattice.summary(sweep.assign_coords(n_sites=("beta", [6, 4, 6])))
+    xr.testing.assert_allclose(table.sel(beta=0.5, drop=True), lattice.summary(cells[1]))
+
+
 def test_selections_and_transposes():
     result = results.reweighted(results.independent(ISING, 3, 100))
     one = lattice.summary(result.isel(chain=[1]))
