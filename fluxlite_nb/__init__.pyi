@@ -1,5 +1,9 @@
 from .controls.named import HEU as HEU
 from .controls.named import VCG as VCG
+from .finite.chain import FiniteChain as FiniteChain
+from .finite.population import distances as distances
+from .finite.population import exact_law as exact_law
+from .finite.population import propagate as propagate
 from .kernels.edges import Edge as Edge
 from .sampling import sample as sample
 from .scores.fitting import fit as fit

@@ -1,0 +1,1 @@
+"""Chains small enough to list: exact scores, the optimal controls, and exact answers."""

@@ -1,0 +1,112 @@
+"""Answers with no sampling error: the target, and what a sampler tends to with many particles."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lattice.runtime import checks
+
+from ..smc.path import Floats
+from ..smc.resampling import normalise
+from ..targets import Tilt
+from .chain import FiniteChain
+from .listing import Listing, probabilities
+from .schemes import PAPER_STEPS, ExactListed, ListedDiffusion, PaperListed
+from .steering import steering_for
+
+SMALLEST = 1e-15  # the paper clips probabilities here before it takes their KL divergence
+
+
+def exact_law(target: Tilt, chain: FiniteChain) -> xr.Dataset:
+    """The tilt p^γ·e^r of `chain`: its `probability`, one dimension a position, and `log_z`."""
+    listing = Listing(target, chain)
+    law = listing.table(probabilities(listing.log_target))
+    return xr.Dataset({"probability": law, "log_z": listing.log_z})
+
+
+def propagate(
+    target: Tilt,
+    chain: FiniteChain,
+    *,
+    control: Any = "auto",
+    scheme: str = "exact",
+    steps: int = PAPER_STEPS,
+) -> xr.Dataset:
+    """What `sample` tends to as its particles grow in number, found by moving the whole law.
+
+    Returns
+    -------
+    xarray.Dataset
+        `probability` and `log_z`, as from `exact_law`: any difference between the two is bias.
+        Along `step`, `gain_variance` is the variance of the log-weight that the state after the
+        move earns, which is what a control tries to lower.
+    """
+    path = diffusion(Listing(target, chain), control, scheme, checks.count("steps", steps))
+    law, log_z, variance = follow(path)
+    result = xr.Dataset({"probability": path.listing.table(law)})
+    return (
+        result.assign(log_z=log_z, gain_variance=("step", variance)) if path.normalised else result
+    )
+
+
+def distances(result: xr.Dataset, exact: xr.Dataset) -> xr.Dataset:
+    """How far a run, or the law from `propagate`, lies from the law that `exact_law` gives.
+
+    Returns
+    -------
+    xarray.Dataset
+        `total_variation`, and the paper's `kl`: KL(exact ‖ result) with both clipped at 10⁻¹⁵,
+        which punishes every state that no particle is in.
+    """
+    if "probability" not in exact:
+        raise ValueError(f"exact must come from exact_law, got the variables {list(exact)}")
+    truth = exact["probability"].values
+    found = _law_of(result)
+    if found.shape != truth.shape:
+        raise ValueError(f"result must have the shape {truth.shape} of exact, got {found.shape}")
+    p, q = (law.clip(SMALLEST) / law.clip(SMALLEST).sum() for law in (truth, found))
+    return xr.Dataset(
+        {"kl": np.sum(p * np.log(p / q)), "total_variation": abs(truth - found).sum() / 2}
+    )
+
+
+def diffusion(listing: Listing, control: Any, scheme: str, steps: int) -> ListedDiffusion:
+    """The path that these options of `sample` name."""
+    exact = checks.choice("scheme", scheme, ("exact", "paper")) == "exact"
+    return (ExactListed if exact else PaperListed)(listing, steps, steering_for(control, listing))
+
+
+def follow(path: ListedDiffusion) -> tuple[Floats, float, list[float]]:
+    """The last law of an endless population, its log Z, and the variance of each step's gain."""
+    law, log_z = path.origin()
+    variances = []
+    for step in range(path.steps):
+        (transition,) = path.transitions(step, law[None])
+        law, first_half = _reweigh(law, transition.before)
+        for jumps in transition.legs:
+            law = jumps.evolve(law)
+        kept = transition.after > -np.inf
+        gain = (transition.before + transition.after)[kept]
+        variances.append(float(np.cov(gain, aweights=law[kept], ddof=0)))
+        law, second_half = _reweigh(law, transition.after)
+        log_z += first_half + second_half
+    return law, log_z, variances
+
+
+def _reweigh(law: Floats, gain: Floats) -> tuple[Floats, float]:
+    with np.errstate(divide="ignore"):
+        log_law, log_total = normalise(np.log(law) + gain)
+    return np.exp(log_law), float(log_total)
+
+
+def _law_of(result: xr.Dataset) -> Floats:
+    """The table that `result` holds, or the weighted histogram of its tokens."""
+    if "probability" in result:
+        return result["probability"].values
+    if "tokens" not in result or "states" not in result.attrs:
+        raise ValueError(f"result must be a run with tokens or a law, got {list(result)}")
+    tokens = result["tokens"].transpose("position", "chain", "draw").values
+    law = np.zeros((result.attrs["states"],) * len(tokens))
+    np.add.at(law, tuple(tokens), result["weight"].transpose("chain", "draw").values)
+    return law

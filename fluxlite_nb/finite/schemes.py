@@ -1,0 +1,199 @@
+"""The diffusion path of a listed chain, with exact weights or the paper's splitting."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from lattice.runtime import streams
+
+from ..paths.diffusion import SIGMA_MAX
+from ..paths.walker import Level
+from ..smc.path import START, Floats, Move, Path, State, Swarm
+from ..smc.resampling import normalise
+from .chain import floored_log
+from .jumps import Jumps, draw
+from .listing import Listing, View, probabilities
+from .steering import Flows, Steering
+
+PAPER_HORIZON = 5.0
+PAPER_STEPS = 80
+MOST_RATE = 16.0  # in a step: a particle this fast has left anyway, and a faster one costs time
+UNMASKING_RATE = 80.0  # at which 16 masks are all lifted, but for a chance of 10⁻¹⁸
+
+
+class Transition(NamedTuple):
+    """One step: gain `before` at the old state, take the `legs`, gain `after` at the new state."""
+
+    before: Floats
+    legs: list[Jumps]
+    after: Floats
+    theta: Floats
+
+
+@dataclass
+class ListedPath(Path):
+    """A path whose particles are row numbers of a listing."""
+
+    listing: Listing
+    steps: int
+
+    def __post_init__(self) -> None:
+        self.sites = self.listing.chain.length
+
+    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
+        state["index"] = state["index"][ancestors]
+        return state
+
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        return self.listing.tokens[state["index"]]
+
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        return self.listing.describe(values)
+
+    def _settle(self, state: State) -> None:
+        """Park the particles that the target rules out, so that no mask is left in the result."""
+        log_target = self.listing.log_target
+        state["index"][log_target[state["index"]] == -np.inf] = log_target.argmax()
+
+
+@dataclass
+class ListedDiffusion(ListedPath):
+    """What both schemes share. Rates are frozen at the middle of each step."""
+
+    steering: Steering
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.normalised = self.steering.rule.weighted
+        if not self.normalised:
+            self.caveat = "control 'pg' carries no weights, so it is biased: use another control"
+
+    @abstractmethod
+    def level(self, step: float) -> Level:
+        """Where the path is after `step` steps."""
+
+    @abstractmethod
+    def _weighted(self, step: int, clouds: Floats) -> list[Transition]:
+        """`transitions`, for a control that carries weights."""
+
+    def transitions(self, step: int, clouds: Floats) -> list[Transition]:
+        """Step `step` for each of the laws `clouds` [chain, state], or one step for them all."""
+        transitions = self._weighted(step, clouds)
+        if not self.steering.rule.weighted:
+            none = np.zeros(clouds.shape[1])
+            transitions = [each._replace(before=none, after=none) for each in transitions]
+        if step + 1 < self.steps:
+            return transitions
+        possible = self.listing.log_target > -np.inf
+        return [
+            each._replace(after=np.where(possible, each.after, -np.inf)) for each in transitions
+        ]
+
+    def origin(self) -> tuple[Floats, float]:
+        """The first law, and the log of its normaliser."""
+        log_law, log_z = normalise(self.listing.log_q(self.level(0)))
+        return np.exp(log_law), float(log_z)
+
+    def start(self, swarm: Swarm) -> Move:
+        law, log_z = self.origin()
+        return Move({"index": draw(law, swarm.keys(0, START))}, np.full(swarm.size, log_z))
+
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        size, rows = len(self.listing.tokens), state["index"].reshape(weight.shape)
+        clouds = np.array([np.bincount(*pair, size) for pair in zip(rows, weight, strict=True)])
+        transitions = self.transitions(step, clouds)
+        groups = state["index"].reshape(len(transitions), -1)
+        keys = swarm.keys(step).reshape(groups.shape)
+        gain = np.empty(groups.shape)
+        for group, (index, transition) in enumerate(zip(groups, transitions, strict=True)):
+            gain[group] = transition.before[index]
+            for leg, jumps in enumerate(transition.legs):
+                jumps.move(index, streams.derive(keys[group], leg), swarm.workers)
+            gain[group] += transition.after[index]
+        if step + 1 == self.steps:
+            self._settle(state)
+        theta = np.repeat([each.theta for each in transitions], len(rows) // len(groups), axis=0)
+        return Move(state, gain.ravel(), {"theta": theta})
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        return xr.Dataset(
+            {
+                "path_sigma": ("step", [self.level(k + 1).sigma for k in range(self.steps)]),
+                "theta": (("chain", "step", "basis"), history["theta"]),
+            },
+            coords={"basis": self.steering.names},
+            attrs={"path": "finite"},
+        )
+
+    def _steer(self, level: Level, clouds: Floats | None) -> tuple[View, Flows, Floats]:
+        """The flows at `level`, with θ for each of `clouds`, or else for the path's own law."""
+        view, rule = self.listing.view(level), self.steering.rule
+        flows = self.steering.flows(view)
+        weight = view.law[None] if clouds is None or rule.fixed is not None else clouds
+        source = np.broadcast_to(view.source, weight.shape)
+        divergence = np.broadcast_to(flows.divergence, (len(weight), *flows.divergence.shape))
+        return view, flows, rule.choose(source, divergence, weight, level.ramp)
+
+    def _jumps(self, flows: Flows, theta: Floats, dt: float) -> Jumps:
+        return Jumps(self.steering.graph, np.tensordot(dt * theta, flows.rates, 1))
+
+
+class ExactListed(ListedDiffusion):
+    """Weighs a particle by the next law over the present one after the move, so Z is unbiased.
+
+    This is the weight q'(x')·B(x | x')/(q(x)·F(x' | x)) with the best backward kernel B, which
+    only a listed chain can afford. It holds for one-way rates, and tends to exp(dt·(g⁰ + div Q)).
+    θ comes from the listed law, never from the particles. The grid is even in a = e^(−σ).
+    """
+
+    def level(self, step: float) -> Level:
+        first, ramp = np.exp(-SIGMA_MAX), step / self.steps
+        a = 1 - (1 - first) * (1 - ramp)
+        return Level(abs(np.log(a)), ramp, a / (1 - first))
+
+    def _weighted(self, step: int, clouds: Floats) -> list[Transition]:
+        middle, last = self.level(step + 0.5), step + 1 == self.steps
+        view, flows, (theta,) = self._steer(middle, None)
+        legs = [self._jumps(flows, theta, 1 / (self.steps * middle.ramp_rate)).capped(MOST_RATE)]
+        if last and self.listing.chain.masked:
+            legs.append(self._unmasking(view))
+        log_q = self.listing.log_q(self.level(step))
+        law = probabilities(log_q)
+        for jumps in legs:
+            law = jumps.evolve(law)
+        goal = self.listing.log_target if last else self.listing.log_q(self.level(step + 1))
+        after = goal - floored_log(law) - normalise(log_q)[1]
+        return [Transition(np.zeros_like(after), legs, after, theta)]
+
+    def _unmasking(self, view: View) -> Jumps:
+        """Lift every mask that is left, at the guided odds."""
+        graph = self.listing.graph
+        odds = graph.passable * view.edge.ratio
+        total = np.maximum(odds.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        return Jumps(graph, odds / total * UNMASKING_RATE)
+
+
+class PaperListed(ListedDiffusion):
+    """The paper's splitting: half the weight exp(dt·g), the move, and the other half.
+
+    It is biased by the time step and by the score's error. θ comes from each chain's particles.
+    """
+
+    def level(self, step: float) -> Level:
+        sigma = PAPER_HORIZON * (1 - step / self.steps) ** 2
+        return Level(sigma, 1 - sigma / PAPER_HORIZON, 1 / PAPER_HORIZON)
+
+    def _weighted(self, step: int, clouds: Floats) -> list[Transition]:
+        here, there = self.level(step), self.level(step + 1)
+        dt = here.sigma - there.sigma
+        view, flows, thetas = self._steer(Level(*np.mean([here, there], axis=0)), clouds)
+        halves = dt / 2 * (view.growth + view.source + thetas @ flows.divergence.T)
+        return [
+            Transition(half, [self._jumps(flows, theta, dt)], half, theta)
+            for half, theta in zip(halves, thetas, strict=True)
+        ]
