@@ -7,12 +7,15 @@ from .finite.chain import FiniteChain
 from .finite.plan import plan_finite
 from .paths.diffusion_plan import plan_diffusion
 from .paths.spin_walker import SpinWalker
+from .paths.temperature_plan import plan_temperature
 from .scores.patch import PatchScore
 from .smc.planning import Pilot, Plan
 
 
 def plans(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
     """Ever stronger runs towards `target`. A pair that cannot work is refused here."""
+    if score is None:
+        return plan_temperature(target, pilot)
     if isinstance(score, PatchScore):
         return plan_diffusion(SpinWalker(target, score), pilot)
     if isinstance(score, FiniteChain):

@@ -89,6 +89,20 @@ def pooled_log_z_error(chain_log_z: Floats) -> Floats:
     return np.sqrt((chains - 1) * left_out.var(axis=0)) * widening(chains)
 
 
+def pooled_replicas(means: Floats, chain_log_z: Floats) -> Floats:
+    """The mean of the chains' `means`, weighed by Z, and then the same without each chain."""
+    share = np.exp(chain_log_z - chain_log_z.max(axis=0)) + np.finfo(float).tiny
+    kept = 1 - np.eye(len(means) + 1, len(means), -1)
+    with np.errstate(invalid="ignore"):  # a lone chain leaves nothing
+        return kept @ (share * means) / (kept @ share)
+
+
+def replica_error(replicas: Floats) -> Floats:
+    """The jackknife error of any function of `pooled_replicas`; NaN for one chain."""
+    chains = len(replicas) - 1
+    return np.sqrt((chains - 1) * replicas[1:].var(axis=0)) * widening(chains)
+
+
 def widening(groups: float) -> float:
     """The factor that makes ±2 errors cover 95% when they come from so few `groups`."""
     return float(stdtrit(groups - 1, ndtr(2)) / 2)

@@ -18,6 +18,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 LANES = 16
+TABLE = 8  # the entries that `lookup` chooses from: one AVX2 register
 
 intrinsic: Callable[..., Any] = extending.intrinsic  # its own annotation miscounts the arguments
 
@@ -127,6 +128,23 @@ def bit_mask(_: Any, flags: Any) -> Any:
         return builder.bitcast(args[0], ir.IntType(LANES))
 
     return (types.uint16(flags), build) if flags == Lanes(types.boolean) else None
+
+
+@intrinsic
+def lookup(_: Any, table: Any, index: Any) -> Any:
+    """`table[index]` in each lane, for a contiguous table of `TABLE` entries: one permutation."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(table)(context, builder, args[0]).data
+        result = context.get_value_type(signature.return_type)(None)
+        whole = ir.VectorType(result.type.element, TABLE).as_pointer()
+        entries = builder.load(builder.bitcast(data, whole), align=1)
+        for lane in map(ir.IntType(32), range(LANES)):
+            entry = builder.extract_element(entries, builder.extract_element(args[1], lane))
+            result = builder.insert_element(result, entry, lane)
+        return result
+
+    return (Lanes(table.dtype)(table, index), build) if table.layout == "C" else None
 
 
 def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = False) -> None:
