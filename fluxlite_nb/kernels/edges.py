@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lattice.runtime.jit import formula
+from lattice.runtime.lane_math import bounded_exp
 
 LOG_RATIO_LIMIT = 25.0  # rates are built from ratios within e^±25, so that none overflows float32
 TINY = 1e-36
@@ -38,16 +39,12 @@ class Edge(NamedTuple):
 
 
 @formula
-def _bounded_exp(x: Any) -> Any:
-    return np.exp(np.minimum(np.maximum(x, -LOG_RATIO_LIMIT), LOG_RATIO_LIMIT))
-
-
-@formula
 def make_edge(changes: tuple[Any, Any, Any, Any], source: Any, gamma: Any, kappa: Any) -> Edge:
     """An edge from its `changes`: score, reward, energy and drift."""
     score, reward, energy, drift = changes
-    odds, annealed = _bounded_exp(score), _bounded_exp(gamma * score)
-    ratio = _bounded_exp(gamma * score + reward)
+    odds = bounded_exp(score, LOG_RATIO_LIMIT)
+    annealed = bounded_exp(gamma * score, LOG_RATIO_LIMIT)
+    ratio = bounded_exp(gamma * score + reward, LOG_RATIO_LIMIT)
     return Edge(score, reward, energy, source, drift, odds, annealed, ratio, gamma, kappa)
 
 

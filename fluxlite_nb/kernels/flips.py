@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.runtime.blocks import cast, load, store
+from lattice.runtime.blocks import LANES, cast, load, store
 from lattice.runtime.jit import formula, kernel
 from lattice.runtime.lanes import view
 from lattice.runtime.streams import lane_uniform
@@ -23,6 +23,10 @@ from .edges import (
     score_source,
     time_reversed,
 )
+
+# Rates are found for this many sites, and then their chances: the processor overlaps the sites of
+# two short loops far better than those of one long one.
+TILE = 64
 
 
 class Neighbourhood(NamedTuple):
@@ -85,6 +89,17 @@ def _add_divergences(edge: Edge, out: Any, back: Any, sums: NDArray[Any], block:
 
 
 @formula
+def _hold(held: NDArray[Any], site: int, rates: tuple[Any, Any]) -> None:
+    store(held, (site & TILE - 1, 0), rates[0])
+    store(held, (site & TILE - 1, 1), rates[1])
+
+
+@formula
+def _held(held: NDArray[Any], site: int) -> tuple[Any, Any]:
+    return load(held, (site & TILE - 1, 0)), load(held, (site & TILE - 1, 1))
+
+
+@formula
 def _one() -> tuple[Any, Any]:
     """A product of chances that cannot underflow, as (mantissa, power of two)."""
     return cast(1, np.float32), cast(0, np.int32)
@@ -103,6 +118,11 @@ def _log(product: tuple[Any, Any]) -> Any:
 
 
 @formula
+def _as_lanes(rate: Any) -> Any:
+    return cast(rate, np.float32)
+
+
+@formula
 def _no_rates(edge: Edge) -> tuple[()]:
     return ()
 
@@ -113,9 +133,11 @@ def _rates_of(bases: tuple[Callable[[Edge], Any], ...]) -> Callable[[Edge], Any]
         return _no_rates
     first, rest = formula(bases[0]), _rates_of(bases[1:])
 
+    # Numba's cache key pickles this closure, so it must name no intrinsic such as `cast`: their
+    # pickles differ from one process to the next.
     @formula
     def rates(edge: Edge) -> Any:
-        return (cast(first(edge), np.float32), *rest(edge))
+        return (_as_lanes(first(edge)), *rest(edge))
 
     return rates
 
@@ -128,34 +150,43 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
     def propose(
         first: int, last: int, near: Neighbourhood, step: Step, keys: Any, log_chance: Any
     ) -> None:
+        sites, held = near.spins.shape[1], np.empty((TILE, 2, LANES), np.float32)
         for block in range(first, last):
             low, high = load(keys, (block, 0)), load(keys, (block, 1))
             chance = _one()
-            for site in range(near.spins.shape[1]):
-                edge = _edge(near, step, block, site)
-                out, back = _total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
-                flip, stay = flip_chances(out, back, step.dt)
-                flips = lane_uniform(low, high, site) <= flip
-                chance = _times(chance, np.where(flips, flip, stay))
-                spin = load(near.spins, (block, site))
-                store(near.spins, (block, site), np.where(flips, -spin, spin))
-                store(near.flipped, (block, site), cast(flips, np.int8))
+            for start in range(0, sites, TILE):
+                stop = min(start + TILE, sites)
+                for site in range(start, stop):
+                    edge = _edge(near, step, block, site)
+                    total = _total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
+                    _hold(held, site, total)
+                for site in range(start, stop):
+                    flip, stay = flip_chances(*_held(held, site), step.dt)
+                    flips = lane_uniform(low, high, site) <= flip
+                    chance = _times(chance, np.where(flips, flip, stay))
+                    spin = load(near.spins, (block, site))
+                    store(near.spins, (block, site), np.where(flips, -spin, spin))
+                    store(near.flipped, (block, site), cast(flips, np.int8))
             store(log_chance, block, _log(chance))
 
     def weigh(
         first: int, last: int, near: Neighbourhood, step: Step, sums: Any, log_chance: Any
     ) -> None:
+        sites, held = near.spins.shape[1], np.empty((TILE, 2, LANES), np.float32)
         for block in range(first, last):
             chance = _one()
-            for site in range(near.spins.shape[1]):
-                edge = _edge(near, step, block, site)
-                each_out, each_back = rates(edge), rates(reverse(edge))
-                _add_divergences(edge, each_out, each_back, sums, block)
-                out, back = _total_rates(edge, each_out, each_back, step, block)
-                out, back = time_reversed(edge, out, back)
-                flip, stay = flip_chances(out, back, step.dt)
-                flipped = load(near.flipped, (block, site)) > 0
-                chance = _times(chance, np.where(flipped, flip, stay))
+            for start in range(0, sites, TILE):
+                stop = min(start + TILE, sites)
+                for site in range(start, stop):
+                    edge = _edge(near, step, block, site)
+                    out, back = rates(edge), rates(reverse(edge))
+                    _add_divergences(edge, out, back, sums, block)
+                    total = _total_rates(edge, out, back, step, block)
+                    _hold(held, site, time_reversed(edge, *total))
+                for site in range(start, stop):
+                    flip, stay = flip_chances(*_held(held, site), step.dt)
+                    flipped = load(near.flipped, (block, site)) > 0
+                    chance = _times(chance, np.where(flipped, flip, stay))
             store(log_chance, block, _log(chance))
 
     def balance(

@@ -14,88 +14,102 @@ from numpy.typing import NDArray
 from lattice.runtime.blocks import LANES, cast, load, store
 from lattice.runtime.jit import borrowing_formula, kernel
 
-RUN = 256  # nodes summed in float32 before the total moves to float64
+MOMENTS = (1, 2, 3, 4, 6)  # the powers of S in f
+BARE, EVEN, ODD = range(3)  # a layer's f is zero, is even, or has odd powers too
+END = 2**32 - 1  # closes a list of links; a counted loop would be unrolled, at a loss
+RUN = 256  # nodes whose powers are summed in float32, where the squares stay exact
 
 
 class Network(NamedTuple):
-    """Layer l has the nodes from `layers[l]` to `layers[l + 1]`. Links are in CSR form."""
+    """Layer l has the nodes from `bounds[l]` to `bounds[l + 1]`."""
 
-    layers: NDArray[np.uint32]
-    child_start: NDArray[np.uint32]
+    bounds: NDArray[np.int64]
     children: NDArray[np.uint32]
-    parent_start: NDArray[np.uint32]
+    """A list for each node after the spins."""
     parents: NDArray[np.uint32]
+    """A list for each node, from the last to the first."""
 
 
 class Polynomials(NamedTuple):
-    """Coefficients of S⁰ … S⁶, as [layer, power]. f has the powers 1, 2, 3, 4 and 6."""
+    """One model's coefficients, by layer."""
 
-    f: NDArray[np.float32]
-    f_rate: NDArray[np.float32]
-    """∂f/∂t."""
+    f: NDArray[np.float64]
+    """[layer, moment, 2]: those of f, and of its rate of change."""
     u: NDArray[np.float32]
+    """[layer, power]"""
     w: NDArray[np.float32]
-    odd: bool
-    """Whether f has odd powers; it needs them only for data in a field."""
+    form: NDArray[np.int8]
 
 
 @borrowing_formula
 def _sum_up(spins: Any, block: int, net: Network, sums: Any) -> None:
-    for site in range(net.layers[1]):
+    for site in range(net.bounds[1]):
         store(sums, site, cast(load(spins, (block, site)), np.int16))
-    for node in range(net.layers[1], net.layers[-1]):
+    link = np.uint32(0)
+    for node in range(net.bounds[1], net.bounds[-1]):
         total = cast(0, np.int16)
-        for link in range(net.child_start[node], net.child_start[node + 1]):
+        while net.children[link] != END:
             total += load(sums, net.children[link])
+            link += np.uint32(1)
+        link += np.uint32(1)
         store(sums, node, total)
 
 
 @borrowing_formula
-def _node_terms(c: Polynomials, layer: int, s: Any) -> tuple[Any, Any, Any, Any]:
-    """f, ∂f/∂t, U and W at the sum `s`."""
-    z = s * s
-    f = z * (c.f[layer, 2] + z * (c.f[layer, 4] + z * c.f[layer, 6]))
-    f_rate = z * (c.f_rate[layer, 2] + z * (c.f_rate[layer, 4] + z * c.f_rate[layer, 6]))
-    u = c.u[layer, 0] + z * (c.u[layer, 2] + z * c.u[layer, 4])
-    w = s * (c.w[layer, 1] + z * (c.w[layer, 3] + z * c.w[layer, 5]))
-    if c.odd:
-        f += s * (c.f[layer, 1] + z * c.f[layer, 3])
-        f_rate += s * (c.f_rate[layer, 1] + z * c.f_rate[layer, 3])
-        u += s * c.u[layer, 1]
-        w += c.w[layer, 0] + z * c.w[layer, 2]
-    return f, f_rate, u, w
+def _add_terms(sums: Any, nodes: tuple[int, int], f: Any, odd: bool, totals: Any) -> None:
+    """Add Σ f(S) over `nodes`, and its rate of change, to `totals`."""
+    for start in range(nodes[0], nodes[1], RUN):
+        m1 = m2 = m3 = m4 = m6 = cast(0, np.float32)
+        for node in range(start, min(start + RUN, nodes[1])):
+            s = cast(load(sums, node), np.float32)
+            z = s * s
+            m2, m4, m6 = m2 + z, m4 + z * z, m6 + (z * z) * z
+            if odd:
+                m1, m3 = m1 + s, m3 + s * z
+        for index, moment in enumerate((m1, m2, m3, m4, m6)):
+            for row in range(2):
+                store(totals, row, load(totals, row) + f[index, row] * cast(moment, np.float64))
+
+
+@borrowing_formula
+def _gather_down(sums: Any, net: Network, c: Polynomials, changes: Any, ratios: Any) -> None:
+    link = np.uint32(0)
+    for layer in range(len(c.form) - 1, -1, -1):
+        form = c.form[layer]
+        u0, u1, u2, u4 = c.u[layer, 0], c.u[layer, 1], c.u[layer, 2], c.u[layer, 4]
+        w0, w1, w2 = c.w[layer, 0], c.w[layer, 1], c.w[layer, 2]
+        w3, w5 = c.w[layer, 3], c.w[layer, 5]
+        for node in range(net.bounds[layer + 1] - 1, net.bounds[layer] - 1, -1):
+            s = cast(load(sums, node), np.float32)
+            u = w = cast(0, np.float32)
+            if form != BARE:
+                z = s * s
+                u, w = u0 + z * (u2 + z * u4), s * (w1 + z * (w3 + z * w5))
+                if form == ODD:
+                    u, w = u + s * u1, w + (w0 + z * w2)
+            while net.parents[link] != END:
+                u += load(changes, (net.parents[link], 0))
+                w += load(changes, (net.parents[link], 1))
+                link += np.uint32(1)
+            link += np.uint32(1)
+            if layer == 0:
+                store(ratios, node, u - s * w)
+            else:
+                store(changes, (node, 0), u)
+                store(changes, (node, 1), w)
 
 
 @kernel
 def evaluate_patches(
     first: int, last: int, spins: Any, net: Network, c: Polynomials, ratios: Any, totals: Any
 ) -> None:
-    """Fill in each flip's log ratio, and `totals` [block, 2, lane]: log p and ∂ log p/∂t."""
-    sums = np.empty((net.layers[-1], LANES), np.int16)
-    changes = np.empty((net.layers[-1], 2, LANES), np.float32)
+    """Fill in each flip's log ratio, and add log p and its rate to `totals` [block, 2, lane]."""
+    sums = np.empty((net.bounds[-1], LANES), np.int16)
+    changes = np.empty((net.bounds[-1], 2, LANES), np.float32)
     for block in range(first, last):
         _sum_up(spins, block, net, sums)
-        log_p = log_p_rate = cast(0, np.float64)
-        for layer in range(len(net.layers) - 2, -1, -1):
-            for start in range(net.layers[layer], net.layers[layer + 1], RUN):
-                value = rate = cast(0, np.float32)
-                for node in range(
-                    np.uint64(start), np.uint64(min(start + RUN, net.layers[layer + 1]))
-                ):
-                    s = cast(load(sums, node), np.float32)
-                    f, f_rate, u, w = _node_terms(c, layer, s)
-                    value, rate = value + f, rate + f_rate
-                    for link in range(
-                        net.parent_start[node], net.parent_start[node + np.uint64(1)]
-                    ):
-                        u += load(changes, (net.parents[link], 0))
-                        w += load(changes, (net.parents[link], 1))
-                    if layer == 0:
-                        store(ratios, (block, node), u - s * w)
-                    else:
-                        store(changes, (node, 0), u)
-                        store(changes, (node, 1), w)
-                log_p += cast(value, np.float64)
-                log_p_rate += cast(rate, np.float64)
-        store(totals, (block, 0), log_p)
-        store(totals, (block, 1), log_p_rate)
+        for layer, form in enumerate(c.form):
+            if form != BARE:
+                nodes = (net.bounds[layer], net.bounds[layer + 1])
+                _add_terms(sums, nodes, c.f[layer], form == ODD, totals[block])
+        _gather_down(sums, net, c, changes, ratios[block])

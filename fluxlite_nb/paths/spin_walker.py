@@ -76,7 +76,7 @@ class SpinWalker(Walker):
             if "score_rate" not in state:
                 state["score_rate"] = aligned(spins.shape, np.float32)
             patch.evaluate(self.graph, (rate, 0 * rate), spins, state["score_rate"], workers)
-        log_p, log_p_rate = totals[: swarm.size].T
+        log_p, log_p_rate = totals[:, : swarm.size]
         reward = self._reward(state, swarm)
         state["log_q"] = self.gamma * log_p + level.ramp * reward
         state["source"] = self.gamma * log_p_rate + level.ramp_rate * reward
@@ -85,8 +85,6 @@ class SpinWalker(Walker):
     def _reward(self, state: State, swarm: Swarm) -> Floats:
         """Fill in each flip's changes of reward and energy, and return the reward."""
         reward = self._launch(couple, state, swarm, self.couplings)
-        if known := self.score.trained_on:  # the patch model counts βJ more on each bond than −βH
-            reward -= self.gamma * known.beta * known.coupling * self.graph.n_edges
         if isinstance(self.target, Tilt) and self.target.reward is not None:
             x = self.values(state, swarm)
             reward += self.target.rewards(x)

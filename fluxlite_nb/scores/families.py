@@ -3,50 +3,53 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.patches import Network, Polynomials
+from ..kernels import patches
+from ..kernels.patches import END, MOMENTS, Network, Polynomials
 
-Offset = tuple[int, int]
+Part = tuple[str, tuple[int, int]]
 
 
 class Family(NamedTuple):
-    """A patch, made of smaller ones at offsets, and the powers of its mean spin that log p uses."""
+    """A patch made of smaller ones at offsets, and the powers of its mean spin that log p uses."""
 
-    parts: tuple[tuple[str, Offset], ...]
-    powers: tuple[int, ...]
+    parts: tuple[Part, ...]
+    width: int
+    """On a torus with a shorter side the patch would overlap itself, and is left out."""
+    powers: tuple[int, ...] = ()
     stride: int = 1
 
 
-def _grid(
-    part: str, rows: tuple[int, ...], cols: tuple[int, ...]
-) -> tuple[tuple[str, Offset], ...]:
+def _grid(part: str, rows: Iterable[int], cols: Iterable[int]) -> tuple[Part, ...]:
     return tuple((part, offset) for offset in itertools.product(rows, cols))
 
 
+_ABOVE_AND_BELOW = _grid("site", (-1, 1), (0,))
 FAMILIES = {
-    "site": Family((), (1,)),
-    "1x2": Family(_grid("site", (0,), (0, 1)), (2,)),
-    "2x1": Family(_grid("site", (0, 1), (0,)), (2,)),
-    "2x2": Family(_grid("1x2", (0, 1), (0,)), (2, 3, 4)),
-    "1x3": Family((("1x2", (0, 0)), ("site", (0, 2))), (2,)),
-    "cross": Family(_grid("site", (0,), (-1, 1)) + _grid("site", (-1, 1), (0,)), (2, 4)),
-    "plus": Family((("site", (0, 0)), ("cross", (0, 0))), (3, 4)),
-    "3x3": Family(_grid("1x3", (0, 1, 2), (0,)), (2, 3, 4, 6)),
-    "6x6": Family(_grid("3x3", (0, 3), (0, 3)), (2, 3, 4, 6), stride=2),
-    "12x12": Family(_grid("6x6", (0, 6), (0, 6)), (2, 3, 4, 6), stride=2),
+    "site": Family((), 1, (1,)),
+    "cross": Family(_grid("site", (0,), (-1, 1)) + _ABOVE_AND_BELOW, 3, (2, 4)),
+    "1x3": Family(_grid("site", (0,), (-1, 0, 1)), 3),
+    "plus": Family((("site", (0, 0)), ("cross", (0, 0))), 3, (3, 4)),
+    "3x3": Family(_grid("1x3", (-1, 0, 1), (0,)), 3, (2, 3, 4, 6)),
+    "1x5": Family((("1x3", (0, 0)), *_grid("site", (0,), (-2, 2))), 5),
+    "5x5": Family(_grid("1x5", range(-2, 3), (0,)), 5, (2, 3, 4, 6)),
+    "10x10": Family(_grid("5x5", (0, 5), (0, 5)), 10, (2, 3, 4, 6), stride=2),
 }
-FEATURES = [(name, power) for name, family in FAMILIES.items() for power in family.powers]
-"""The model is log p = Σ θ·Σ_patches m^power, with one θ for each of these."""
+FEATURES = [("bond", 2)] + [(name, d) for name, family in FAMILIES.items() for d in family.powers]
+"""log p = Σ θ·feature. The first is Σ x·x' over bonds; the others are Σ m^power over patches."""
 ODD = np.array([power % 2 == 1 for _, power in FEATURES])
 
-_POWERS = np.arange(7)
-_BINOMIAL = np.array([[math.comb(d, k) * 2.0 ** (d - k) for k in _POWERS] for d in _POWERS])
-_GAP = _POWERS[:, None] - _POWERS
-# (S + 2)^d = Σ_k binomial[d, k]·S^k. U takes its terms with an even d − k, and W those with an odd.
+# Bonds need no layer of their own: at each site, plus² − cross² − site² = 2·x·Σx'.
+_BOND_FROM_SQUARES = {"plus": 0.25, "cross": -0.25, "site": -0.25}
+
+# (S + 2)^d = Σ_k binomial[d, k]·S^k. U takes the terms with an even d − k, and W those with an odd.
+_BINOMIAL = np.array([[math.comb(d, k) * 2.0 ** (d - k) for k in range(7)] for d in MOMENTS])
+_GAP = np.subtract.outer(MOMENTS, range(7))
 _TO_U = _BINOMIAL * ((_GAP > 0) & (_GAP % 2 == 0))
 _TO_W = _BINOMIAL * (_GAP % 2 == 1)
 
@@ -56,61 +59,51 @@ class Layout(NamedTuple):
 
     network: Network
     to_powers: NDArray[np.float64]
-    """Takes θ to the coefficients of S, as [layer, power, feature]."""
+    """Takes θ to the coefficients of each layer's f(S), as [layer, power, feature]."""
 
     def polynomials(self, theta: NDArray[np.float64], rate: NDArray[np.float64]) -> Polynomials:
-        """What the kernel needs to evaluate the model `theta`, which changes at `rate`."""
-        f = self.to_powers @ theta
-        tables = (f, self.to_powers @ rate, f @ _TO_U, f @ _TO_W)
-        odd = bool(theta[ODD].any() or rate[ODD].any())
-        return Polynomials._make((*(table.astype(np.float32) for table in tables), odd))
+        """What the kernel needs for the model `theta`, and for its `rate` of change."""
+        f = self.to_powers @ np.stack([theta, rate], axis=1)
+        u, w = (np.asarray(f[..., 0] @ table, np.float32) for table in (_TO_U, _TO_W))
+        odd = f[:, np.array(MOMENTS) % 2 == 1].any(axis=(1, 2))
+        form = np.where(odd, patches.ODD, np.where(f.any(axis=(1, 2)), patches.EVEN, patches.BARE))
+        return Polynomials(f, u, w, form.astype(np.int8))
 
 
 @functools.lru_cache(maxsize=4)
 def layout(shape: tuple[int, int]) -> Layout:
-    """Lay the families on a torus. A patch that would wrap onto itself is cut short."""
-    cells: dict[str, set[Offset]] = {}
+    """Lay the families on a torus."""
+    sizes: dict[str, int] = {}
     nodes: dict[str, NDArray[np.intp]] = {}  # the node of each family at each position
-    children, layers = [], [0]
-    to_powers = np.zeros((len(FAMILIES), len(_POWERS), len(FEATURES)))
+    children, bounds = [], [0]
+    to_powers = np.zeros((len(FAMILIES), len(MOMENTS), len(FEATURES)))
     for layer, (name, family) in enumerate(FAMILIES.items()):
-        parts, cells[name] = _disjoint_parts(family, cells, shape)
         anchors = tuple(slice(None, None, math.gcd(family.stride, side)) for side in shape)
         nodes[name] = np.zeros(shape, np.intp)
         own = nodes[name][anchors]
-        own[...] = layers[-1] + np.arange(own.size).reshape(own.shape)
-        layers.append(layers[-1] + own.size)
-        links = [np.roll(nodes[part], (-r, -c), (0, 1))[anchors].ravel() for part, (r, c) in parts]
-        children.append(np.array(links, np.intp).reshape(len(parts), own.size).T)
+        own[...] = bounds[-1] + np.arange(own.size).reshape(own.shape)
+        bounds.append(bounds[-1] + own.size)
+        links = [np.roll(nodes[part], (-r, -c), (0, 1))[anchors] for part, (r, c) in family.parts]
+        children.append(np.array(links, np.intp).reshape(len(links), own.size).T)
+
+        sizes[name] = sum(sizes[part] for part, _ in family.parts) or 1
         # An odd side has no stride: it has more patches, and each counts for less.
-        share = math.prod(shape) / family.stride**2 / own.size
+        share = (family.width <= min(shape)) * math.prod(shape) / family.stride**2 / own.size
         for power in family.powers:
-            to_powers[layer, power, FEATURES.index((name, power))] = (
-                share / len(cells[name]) ** power
-            )
-    return Layout(_link(layers, children), to_powers)
+            feature = FEATURES.index((name, power))
+            to_powers[layer, MOMENTS.index(power), feature] = share / sizes[name] ** power
+        to_powers[layer, MOMENTS.index(2), 0] = _BOND_FROM_SQUARES.get(name, 0)
+    return Layout(_link(bounds, children), to_powers)
 
 
-def _disjoint_parts(
-    family: Family, cells: dict[str, set[Offset]], shape: tuple[int, int]
-) -> tuple[list[tuple[str, Offset]], set[Offset]]:
-    """The parts that do not overlap on this torus, and the sites that they cover."""
-    parts: list[tuple[str, Offset]] = []
-    covered: set[Offset] = set()
-    for part, (down, right) in family.parts:
-        sites = {((r + down) % shape[0], (c + right) % shape[1]) for r, c in cells[part]}
-        if covered.isdisjoint(sites):
-            parts.append((part, (down, right)))
-            covered |= sites
-    return parts, covered or {(0, 0)}
-
-
-def _link(layers: list[int], children: list[NDArray[np.intp]]) -> Network:
+def _link(bounds: list[int], children: list[NDArray[np.intp]]) -> Network:
     """The network in which each layer's nodes have these [node, part] children."""
     counts = np.concatenate([np.full(len(table), table.shape[1]) for table in children])
     child = np.concatenate([table.ravel() for table in children])
-    parent = np.repeat(np.arange(len(counts)), counts)[np.argsort(child, kind="stable")]
-    child_start = np.append(0, np.cumsum(counts))
-    parent_start = np.append(0, np.cumsum(np.bincount(child, minlength=len(counts))))
-    arrays = (layers, child_start, child, parent_start, parent)
-    return Network._make(np.asarray(array, np.uint32) for array in arrays)
+    parent = np.repeat(np.arange(len(counts)), counts)[np.argsort(-child, kind="stable")]
+    parent_counts = np.bincount(child, minlength=len(counts))[::-1]
+    return Network(
+        np.array(bounds, np.int64),
+        np.insert(child, np.cumsum(counts[bounds[1] :]), END).astype(np.uint32),
+        np.insert(parent, np.cumsum(parent_counts), END).astype(np.uint32),
+    )

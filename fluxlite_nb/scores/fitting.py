@@ -60,9 +60,8 @@ def fit(
 
 
 def hamiltonian_coefficients(model: lattice.Ising) -> Floats:
-    """The θ for which log p = −βH + βJ·(number of bonds), since a bond has m² = (1 + x·x')/2."""
-    bond, field = 2 * model.beta * model.coupling, model.beta * model.field
-    known = {("site", 1): field, ("1x2", 2): bond, ("2x1", 2): bond}
+    """The θ for which log p = −βH."""
+    known = {("bond", 2): model.beta * model.coupling, ("site", 1): model.beta * model.field}
     return np.array([known.get(feature, 0.0) for feature in FEATURES])
 
 

@@ -61,12 +61,12 @@ class PatchScore:
         return CubicSpline(self.knots[:-1], bends, bc_type="natural")
 
     def log_density(self, spins: NDArray[Any], sigma: float) -> tuple[Floats, NDArray[np.float32]]:
-        """Unnormalised log p of ±1 `spins` [B, n] at noise `sigma`, and each flip's change in it."""
+        """Unnormalised log p of `spins` [B, n] at noise `sigma`, and each flip's change in it."""
         packed = pack(self.graph.flatten(spins), np.int8)
         ratios = np.empty(packed.shape, np.float32)
         with Workers(1) as workers:
             totals = evaluate(self.graph, self.coefficients(sigma), packed, ratios, workers)
-        return totals[: len(spins), 0], unpack(ratios, len(spins))
+        return totals[0, : len(spins)], unpack(ratios, len(spins))
 
     def save(self, path: store.StrPath, overwrite: bool = False) -> None:
         """Write the score as netCDF."""
@@ -104,9 +104,9 @@ def evaluate(
     ratios: NDArray[np.float32],
     workers: Workers,
 ) -> Floats:
-    """Fill in the packed `ratios` of packed `spins`. Returns [particle, 2]: log p and its rate."""
+    """Fill in the packed `ratios` of packed `spins`. Returns log p and its rate, a row each."""
     laid = layout(graph.shape)
-    totals = np.empty((len(spins), 2, LANES))
+    totals = np.zeros((len(spins), 2, LANES))
     arguments = (spins, laid.network, laid.polynomials(*coefficients), ratios, totals)
     workers.launch(evaluate_patches, len(spins), spins[0].size, *arguments)
-    return unpack(totals, len(spins) * LANES)
+    return totals.swapaxes(0, 1).reshape(2, -1)

@@ -43,6 +43,24 @@ def _expm1(x: Any) -> Any:
     return scale * rest + (scale - 1)
 
 
+def bounded_exp(x: Any, limit: float) -> Any:
+    """e^x, with x held within ±`limit` (at most 87). On lanes it is quick, and right to 10⁻⁵."""
+    return np.exp(np.clip(x, -limit, limit))
+
+
+@overload(bounded_exp, jit_options=INLINED)
+def _bounded_exp(x: Any, limit: Any) -> Any:
+    def polynomial(x: Any, limit: Any) -> Any:
+        x = np.minimum(np.maximum(x, -limit), limit)
+        rounded = x * (1 / LOG_2) + ROUNDER
+        r = x - (rounded - ROUNDER) * LOG_2
+        # The least-squares quartic for e^r on |r| ≤ ½·log 2.
+        near_one = 1 + r * (0.9999636 + r * (0.5000222 + r * (0.1679074 + r * 0.0415901)))
+        return view(view(near_one, np.int32) + (view(rounded, np.int32) << 23), np.float32)
+
+    return polynomial
+
+
 def _log(x: Any) -> Any:
     # x = 2^k·m with m from √½ to √2, and log m = 2·artanh((m − 1)/(m + 1)).
     bits = view(x, np.int32)
