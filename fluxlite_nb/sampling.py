@@ -1,12 +1,13 @@
 """`sample`: plan a run, make it, and check it."""
 
+from dataclasses import fields
 from typing import Any
 
 import xarray as xr
-from tqdm import tqdm
 
 from lattice.runtime import store, streams
 from lattice.runtime.devices import resolve_device
+from lattice.runtime.progress import progress_bar
 from lattice.runtime.threads import Workers
 
 from . import routes
@@ -78,7 +79,8 @@ def sample(
     xarray.Dataset
         Always average with its `weight`. If `converged` is false, the attribute `reason` says why.
     """
-    settings = Settings(
+    settings = check(
+        target,
         control=control,
         scheme=scheme,
         particles=particles,
@@ -86,15 +88,16 @@ def sample(
         steps=steps,
         tolerance=tolerance,
         moves=moves,
-        finish=finish if control == "auto" or finish != "auto" else None,
+        finish=finish,
         ess_threshold=ess_threshold,
-        seed=streams.resolve_seed(rng),
+        output=output,
+        overwrite=overwrite,
+        rng=rng,
+        device=device,
     )
-    resolve_device(device)
-    if output is not None:
-        store.check_output(output, overwrite)
     with Workers(threads) as workers:
-        for attempt, plan in enumerate(routes.plans(target, score, Pilot(settings, workers))):
+        pilot = Pilot(settings, workers, progress)
+        for attempt, plan in enumerate(routes.plans(target, score, pilot)):
             key = int(streams.derive(settings.seed, FINAL, attempt))
             swarm = Swarm(key, range(chains), plan.particles, workers)
             outcome = _follow(plan, swarm, settings, progress)
@@ -110,6 +113,17 @@ def sample(
 
 def _follow(plan: Plan, swarm: Swarm, settings: Settings, progress: bool | None) -> Outcome:
     clouds = driver.run(plan.path, swarm, settings.ess_threshold)
-    hidden = None if progress is None else not progress
-    bar = tqdm(clouds, "sampling", plan.path.steps, leave=False, unit="step", disable=hidden)
-    return collect(plan.path, swarm, bar)
+    return collect(plan.path, swarm, progress_bar("sampling", progress, plan.path.steps, clouds))
+
+
+def check(target: Any, **given: Any) -> Settings:
+    """The settings for these options of `sample`, or an error, before any work is done."""
+    options = sample.__kwdefaults__ | given
+    if options["control"] != "auto" and options["finish"] == "auto":
+        options["finish"] = None
+    options["seed"] = streams.resolve_seed(options["rng"])
+    settings = Settings(**{field.name: options[field.name] for field in fields(Settings)})
+    resolve_device(options["device"])
+    if options["output"] is not None:
+        store.check_output(options["output"], options["overwrite"])
+    return settings

@@ -1,10 +1,12 @@
 """What the planners of all paths share: pilot runs, and particles for a tolerance."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lattice.runtime import streams
+from lattice.runtime.progress import progress_bar
 from lattice.runtime.threads import Workers
 
 from ..settings import Settings
@@ -31,6 +33,7 @@ class Pilot:
 
     settings: Settings
     workers: Workers
+    progress: bool | None = False
     runs: int = field(default=0, init=False)
 
     def swarm(self, particles: int, chains: int = 1) -> Swarm:
@@ -41,7 +44,12 @@ class Pilot:
 
     def run(self, path: Path, particles: int, chains: int = 1) -> Outcome:
         swarm = self.swarm(particles, chains)
-        return collect(path, swarm, driver.run(path, swarm, self.settings.ess_threshold))
+        clouds = driver.run(path, swarm, self.settings.ess_threshold)
+        return collect(path, swarm, self.watch(clouds, path.steps))
+
+    def watch(self, steps: Iterable[Any], total: int) -> Iterable[Any]:
+        """`steps`, shown on the progress bar."""
+        return progress_bar(f"pilot {self.runs}", self.progress, total, steps)
 
     def particles_for(self, variance: float) -> int:
         """Particles a chain that meet the tolerance, if N particles give Var log Z = variance/N."""

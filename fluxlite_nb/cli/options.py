@@ -1,0 +1,66 @@
+"""Flags that several commands share. Each is named after its Python argument."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click import option
+
+Command = Callable[..., Any]
+FILE = click.Path(exists=True, dir_okay=False)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """One decorator that adds all these `options`, in order."""
+
+    def decorate(command: Command) -> Command:
+        for add in reversed(options):
+            command = add(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user set, so that the defaults are Python's."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def output(what: str, required: bool = False) -> Callable[[Command], Command]:
+    return together(
+        option("-o", "--output", type=click.Path(), required=required, help=f"{what} to write."),
+        option("--overwrite", is_flag=True, help="Replace the output if it exists."),
+    )
+
+
+model = together(
+    option(
+        "--lattice",
+        metavar="[KIND:]SIDES",
+        help="16x16, 8x8x8, chain:100, triangular:12x12 or honeycomb:8x8.",
+    ),
+    option("--periodic/--open", default=None, help="The boundaries.  [default: periodic]"),
+    option("--beta", type=float, required=True, help="The inverse temperature."),
+    option("--coupling", type=float, help="J, or a factor on a file's couplings.  [default: 1]"),
+    option("--field", type=float, help="h.  [default: 0]"),
+    option("--states", type=int, help="Make it a Potts model with this many states."),
+    option("--coupling-file", type=FILE, help="A list of edges, in place of a lattice."),
+    option(
+        "--coupling-format",
+        type=click.Choice(["gset", "edges"]),
+        help="Max-cut weights under a header, or lines `i j J`.  [default: gset]",
+    ),
+    option("--first-site", type=int, help="Whether the file counts its sites from 0 or from 1."),
+)
+seed = option("--seed", "--rng", "rng", type=click.IntRange(0), help="Repeats the result exactly.")
+threads = option("--threads", type=click.IntRange(1), help="CPU threads.  [default: all cores]")
+progress = option(
+    "--progress/--no-progress", default=None, help="The progress bar.  [default: on a terminal]"
+)
+running = together(
+    seed,
+    threads,
+    option("--device", type=click.Choice(["auto", "cpu", "cuda"]), help="[default: auto]"),
+    progress,
+    output("A netCDF file"),
+)

@@ -1,0 +1,118 @@
+"""Models, scores and controls from plain values, as the command line and sweeps name them."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import lattice as lat
+from lattice.graphs import BONDS, Graph
+from lattice.models import Model
+from lattice.runtime import checks, store
+
+from .controls.named import HEU, VCG
+from .scores.fitting import fit
+from .scores.patch import PatchScore, load_score, require_torus
+
+AXES = {"chain": 1, "cubic": 3}  # other kinds have two
+TRAINING_SIDE, TRAINING_SAMPLES = 16, 4000
+
+
+def build_run(settings: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The target, score and options of `sample`. A score yet to `train` comes as its model."""
+    rest = dict(settings)
+    target = rest.pop("target", None) or call_with(build_model, rest)
+    score, train_beta = rest.pop("score", None), rest.pop("train_beta", None)
+    if train_beta is not None:
+        if score is not None:
+            raise ValueError("give either a score or train_beta, not both")
+        score = training_model(target, train_beta)
+    elif isinstance(score, str | os.PathLike):
+        score = load_score(score)
+    rest["control"] = call_with(build_control, rest)
+    if rest.get("finish") == "none":
+        rest["finish"] = None
+    return target, score, rest
+
+
+def call_with(function: Callable[..., Any], settings: dict[str, Any]) -> Any:
+    """Take the arguments of `function` out of `settings`, and call it with them."""
+    names = [name for name in inspect.signature(function).parameters if name in settings]
+    return function(**{name: settings.pop(name) for name in names})
+
+
+def build_graph(name: str | int, periodic: bool = True) -> Graph:
+    """The lattice called "16x16", "8x8x8", "triangular:12x6" or "chain:100". "16" is 16x16."""
+    match = re.fullmatch(r"(?:([a-z]+):)?(\d+(?:[x×]\d+)*)", str(name).lower().replace(" ", ""))
+    if match is None:
+        raise ValueError(f"lattice must look like 16x16, 8x8x8 or triangular:12x6, got {name!r}")
+    sides = [int(side) for side in re.split("[x×]", match[2])]
+    kind = checks.choice(
+        "the lattice's kind", match[1] or ("cubic" if len(sides) > 2 else "square"), BONDS
+    )
+    if len(sides) not in (1, axes := AXES.get(kind, 2)):
+        raise ValueError(f"a {kind} lattice has {axes} side(s), got {name!r}")
+    return getattr(lat, kind)(*sides, periodic=checks.choice("periodic", periodic, (True, False)))
+
+
+def build_model(
+    *,
+    beta: float,
+    lattice: str | int | None = None,
+    periodic: bool = True,
+    coupling: Any = 1.0,
+    field: Any = 0.0,
+    states: int | None = None,
+    coupling_file: store.StrPath | None = None,
+    coupling_format: str = "gset",
+    first_site: int | None = None,
+) -> Model:
+    """An Ising model, or with `states` a Potts model. `coupling` scales a file's couplings."""
+    if lattice is not None and coupling_file is None:
+        graph = build_graph(lattice, periodic)
+    elif lattice is None and coupling_file is not None:
+        read = lat.read_ising(coupling_file, beta, coupling_format, first_site=first_site)
+        graph, coupling = read.graph, checks.number("coupling", coupling) * read.coupling
+    else:
+        raise ValueError("give either a lattice, such as 16x16, or a coupling file")
+    if states is None:
+        return lat.Ising(graph, beta, coupling, field)
+    return lat.Potts(graph, beta, states, coupling, field)
+
+
+def build_control(
+    control: Any = "auto",
+    bases: str | Sequence[str] | None = None,
+    damping: float | None = None,
+    penalty: float | None = None,
+) -> Any:
+    """`control`, as an object if any of its options is given."""
+    options: dict[str, Any] = {"bases": bases, "damping": damping, "penalty": penalty}
+    given = {name: value for name, value in options.items() if value is not None}
+    if not given:
+        return control
+    if control == "vcg":
+        return VCG(**given)
+    if control == "heu" and list(given) == ["damping"]:
+        return HEU(**given)
+    raise ValueError(f"control {control!r} takes no {' or '.join(given)}: use control 'vcg'")
+
+
+def training_model(target: Any, train_beta: float) -> lat.Ising:
+    """The model to train a score for `target` on: in no field, and on a small even torus."""
+    if not isinstance(target, lat.Ising):
+        raise ValueError(f"train_beta needs an Ising target, got {target!r}: sample with no score")
+    require_torus(target.graph, "the target's lattice")
+    small = all(side <= TRAINING_SIDE and side % 2 == 0 for side in target.graph.shape)
+    return lat.Ising(
+        target.graph if small else lat.square(TRAINING_SIDE),
+        checks.number("train_beta", train_beta, least=0),
+        coupling=1.0 if target.coupling.ndim else target.coupling,
+    )
+
+
+def train(model: lat.Ising, progress: bool | None = None, threads: int | None = None) -> PatchScore:
+    """Draw samples of `model` and fit a score to them. One model always gives the same score."""
+    data = lat.reference(model, TRAINING_SAMPLES, progress=progress, rng=0, threads=threads)
+    return fit(data, threads=threads)

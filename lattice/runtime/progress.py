@@ -1,0 +1,14 @@
+"""The progress bar."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress_bar(
+    label: str, progress: bool | None, total: int | None, items: Iterable[Any] | None = None
+) -> Any:
+    """A bar with the time left, gone when done. If `progress` is None, only a terminal shows it."""
+    hidden = None if progress is None else not progress
+    return tqdm(items, label, total, leave=False, disable=hidden, unit="")
