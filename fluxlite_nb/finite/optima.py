@@ -5,8 +5,9 @@ import numpy as np
 from ..smc.path import Floats
 from .graphs import JumpGraph
 
-SLACK = 1e-7  # the price of flux against variance, which picks the gentlest of the optima
-MOST_ITERATIONS = 100
+SLACK = 1e-5  # the price of flux against variance, which picks the gentlest of the optima
+MOST_ITERATIONS = 200
+STEP_SHARES = 0.5 ** np.arange(24)
 
 
 def dense_optimum(graph: JumpGraph, law: Floats, source: Floats) -> Floats:
@@ -19,17 +20,30 @@ def sparse_optimum(graph: JumpGraph, law: Floats, source: Floats) -> Floats:
 
     Many rates reach the minimum. A small price on Σ flux²/c, with the conductance
     c = q(x)·q(y)/(q(x) + q(y)), picks those that keep out of rare states. The flux is then
-    c·[φ(y) − φ(x)]₊, and what is left of the potential is SLACK·φ. Newton's method finds φ: solve
-    for it on the edges in use, then use the edges along which it rises.
+    c·[φ(y) − φ(x)]₊, where φ minimises the convex `dual`, and what is left of the potential is
+    SLACK·φ. Newton's method finds φ: each step solves for it on the edges along which it rises.
     """
     conductance = graph.passable / (1 / law[:, None] + 1 / law[graph.ends])
-    used = graph.passable
+
+    def rise(phi: Floats) -> Floats:
+        return np.maximum(graph.change(phi), 0) * graph.passable
+
+    def dual(phi: Floats) -> float:
+        return np.sum(conductance * rise(phi) ** 2) / 2 + law @ (phi * (SLACK * phi / 2 - source))
+
+    phi, used = np.zeros_like(law), graph.passable
     for _ in range(MOST_ITERATIONS):
-        links = graph.matrix(conductance * used).toarray()
-        links += links.T
-        diagonal = links.sum(axis=1) + SLACK * law
-        phi = np.linalg.solve(np.eye(len(law)) - links / diagonal[:, None], law * source / diagonal)
-        rise = graph.change(phi)
-        if np.array_equal(used, used := graph.passable & (rise > 0)):
+        goal = _potential(graph.matrix(conductance * used).toarray(), law, source)
+        if np.array_equal(used, rise(goal) > 0):
+            phi = goal
             break
-    return conductance * used * rise / law[:, None]
+        phi = min((phi + share * (goal - phi) for share in STEP_SHARES), key=dual)
+        used = rise(phi) > 0
+    return conductance * rise(phi) / law[:, None]
+
+
+def _potential(links: Floats, law: Floats, source: Floats) -> Floats:
+    """The φ whose flow over the conductances `links` [x, y] carries the source, less SLACK·φ."""
+    links = links + links.T
+    diagonal = links.sum(axis=1) + SLACK * law
+    return np.linalg.solve(np.eye(len(law)) - links / diagonal[:, None], law * source / diagonal)
