@@ -45,6 +45,8 @@ class Listing:
         self.chain, self.gamma = chain, float(target.gamma)
         if self.gamma <= 0 and not chain.law.all():
             raise ValueError(f"gamma must be above 0 for a law with zeros, got {target.gamma!r}")
+        if self.gamma < 0 and chain.masked:  # p_σ^γ would gather on the masks as σ falls
+            raise ValueError(f"gamma must be 0 or more under masked noise, got {target.gamma!r}")
         symbols = chain.shape[0]
         self.tokens = all_tokens(symbols, chain.length).astype(np.min_scalar_type(-symbols))
         self.graph = one_site_graph(symbols, chain.length, chain.masked)
@@ -111,7 +113,11 @@ class Listing:
             {"tokens": xr.Variable((*SAMPLE_DIMS, "position"), tokens, encoding=COMPRESSED)},
             attrs={"states": chain.states, "noise": chain.noise, "gamma": self.gamma},
         )
+        dataset["law"] = self.table(chain.noised(0).ravel())
+        if chain.error is not None:
+            dataset["score_error"] = ("noised_state", chain.error.ravel())
         if self.rewarded:
+            dataset["reward_table"] = ("noised_state", self.reward)
             index = np.ravel_multi_index(tuple(np.moveaxis(tokens, -1, 0)), chain.shape)
             dataset["reward"] = (SAMPLE_DIMS, self.reward[index])
         return dataset.assign_attrs(store.stamp("samples"), score=repr(chain))

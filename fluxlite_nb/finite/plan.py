@@ -16,7 +16,7 @@ from .steering import NAMES
 
 PAPER_PARTICLES = 4000
 FIRST_STEPS, FIRST_PARTICLES = 32, 256
-ATTEMPTS = 5  # each has four times the particles and twice the steps of the last
+ATTEMPTS = 4  # each has four times the particles and twice the steps of the last
 
 
 def plan_finite(target: Any, chain: FiniteChain, pilot: Pilot) -> Iterator[Plan]:

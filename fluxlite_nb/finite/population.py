@@ -39,8 +39,8 @@ def propagate(
     -------
     xarray.Dataset
         `probability` and `log_z`, as from `exact_law`: any difference between the two is bias.
-        Along `step`, `gain_variance` is the variance of the log-weight that the state after the
-        move earns, which is what a control tries to lower.
+        Along `step`, `gain_variance` is the variance of that step's gain in log-weight, about
+        dt²·Var g: what a control tries to lower.
     """
     path = diffusion(Listing(target, chain), control, scheme, checks.count("steps", steps))
     law, log_z, variance = follow(path)

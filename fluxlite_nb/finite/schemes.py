@@ -44,6 +44,7 @@ class ListedPath(Path):
 
     def __post_init__(self) -> None:
         self.sites = self.listing.chain.length
+        self.known_log_z = self.listing.log_z
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         state["index"] = state["index"][ancestors]
@@ -71,6 +72,7 @@ class ListedDiffusion(ListedPath):
         super().__post_init__()
         self.normalised = self.steering.rule.weighted
         if not self.normalised:
+            self.known_log_z = None
             self.caveat = "control 'pg' carries no weights, so it is biased: use another control"
 
     @abstractmethod

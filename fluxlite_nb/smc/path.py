@@ -75,6 +75,8 @@ class Path(ABC):
     """Whether the weights estimate a log Z that means something to the user."""
     caveat: str | None = None
     """Why the result is biased however many particles it has, if it is."""
+    known_log_z: float | None = None
+    """The right answer, where the path can work it out."""
 
     @abstractmethod
     def start(self, swarm: Swarm) -> Move:
