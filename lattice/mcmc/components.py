@@ -13,7 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from ..runtime.jit import formula
 
 WORD = 64
-BACKLOG = 1024  # sites, in pairs, that may wait to be joined
+BACKLOG = 512  # sites, in pairs, that may wait to be joined
 QUEUE = BACKLOG + 2 * WORD + 2  # the room that they need
 ONE, TWO = np.uint64(1), np.uint64(2)
 
@@ -41,9 +41,8 @@ def connect(ends: Any, bonds: Any, parent: Any, queue: Any) -> None:
             one, other = parent[one], parent[other]
             queue[waiting], queue[waiting + ONE] = one, other
             waiting += TWO * np.uint64(one != other)
-        if waiting > BACKLOG or word == len(bonds) - 1:
-            while waiting:
-                waiting = _climb(parent, queue, waiting)
+        while waiting > (BACKLOG if word < len(bonds) - 1 else 0):
+            waiting = _climb(parent, queue, waiting)
 
 
 @formula
