@@ -129,8 +129,11 @@ class Lattice(Graph):
     def edges(self) -> NDArray[np.int32]:
         """The (m, 2) array of bonded sites: one direction after another, each in site order."""
         sites = np.arange(self.n_sites, dtype=np.int32).reshape(self.shape)
-        pairs = [np.stack(self.ends(sites, bond), axis=-1).reshape(-1, 2) for bond in self.bonds]
-        edges = np.concatenate(pairs)
+        edges, filled = np.empty((self.n_edges, 2), np.int32), 0
+        for bond in self.bonds:  # in place, since a large lattice's edges are most of its memory
+            one, other = self.ends(sites, bond)
+            np.stack((one, other), -1, out=edges[filled : filled + one.size].reshape(*one.shape, 2))
+            filled += one.size
         edges.flags.writeable = False
         return edges
 

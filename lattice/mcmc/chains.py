@@ -28,7 +28,7 @@ class Moves(NamedTuple):
     period: int = 0
 
     def work(self, model: Model) -> float:
-        """The mean cost of a sweep, counting 1 for each site and edge that a cluster sweep meets."""
+        """The mean cost of a sweep, where a cluster sweep costs 1 for each site and edge."""
         cluster = model.graph.n_sites + model.graph.n_edges + 64
         if not self.rungs:
             return cluster
@@ -73,13 +73,15 @@ class Chains:
     def start(self, count: int) -> State:
         """`count` chains, disordered and ordered in turn, so that metastability shows."""
         values, sites, rungs = self.model.values, self.model.graph.n_sites, self.moves.rungs
+        favoured = terms.field_table(self.model).sum(axis=0).argmax()
         spins = np.empty((count, sites), values.dtype)
         for chain, key in enumerate(streams.derive(self.seed, np.arange(count), START)):
             if chain % 2:
-                spins[chain] = values[(self._favoured_state() + chain // 2) % len(values)]
+                spins[chain] = values[(favoured + chain // 2) % len(values)]
             else:
-                rng = np.random.default_rng(key)
-                spins[chain] = values[rng.integers(len(values), size=sites, dtype=np.int16)]
+                spins[chain] = values[
+                    np.random.default_rng(key).integers(len(values), size=sites, dtype=np.int16)
+                ]
         if not rungs:
             return State({"spins": spins})
         replicas = np.tile(spins[:, None, :, None], (1, rungs // LANES, 1, LANES))
@@ -116,9 +118,6 @@ class Chains:
             local = self._ladder, tempering.allocate(arrays["replicas"][own], arrays["slots"][own])
         cluster = self._clusters, self._scratch[first]
         _advance(arrays["spins"][own], keys[own], draws[own], span, cluster, local)
-
-    def _favoured_state(self) -> int:
-        return int(terms.field_table(self.model).sum(axis=0).argmax())
 
 
 @kernel

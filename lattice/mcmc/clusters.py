@@ -189,7 +189,7 @@ def _weigh(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scra
     flatten(parent)
     last_row = np.uint64(len(field) - 1)
     for site in range(np.uint64(len(spins))):
-        root, row = parent[site], min(site, last_row)
+        root, row = parent[site], np.minimum(np.uint64(site), last_row)
         old, new = state_of(spins[site]), state_of(spins[site] ^ change[root])
         gain[root] += field[row, np.uint64(new)] - field[row, np.uint64(old)]
     staying = 1.0 if swap else 0.0  # 1 makes it a heat bath, and 0 a Metropolis step

@@ -8,7 +8,7 @@ Indices are unsigned, which spares Numba's check for negative ones.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from ..runtime.jit import formula
 
@@ -16,6 +16,7 @@ WORD = 64
 BACKLOG = 512  # sites, in pairs, that may wait to be joined
 QUEUE = BACKLOG + 2 * WORD + 2  # the room that they need
 ONE, TWO = np.uint64(1), np.uint64(2)
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 @formula

@@ -13,7 +13,7 @@ from . import mixing, tempering, terms
 from .chains import Chains, Moves, Schedule, State
 
 EFFORT = 2**35  # the cap on the pilot, and on thinning, in `Moves.work`: a minute or two of CPU
-LEAST_SWEEPS = 2048  # a large lattice gets this many cluster sweeps a chain, whatever the cap
+LEAST_SWEEPS = 2048  # a large lattice gets this many sweeps a chain, whatever the cap
 LEAST_THIN = 128  # nor does the cap hold its thinning below this
 MOST_RUNGS = 128
 REPLICA_SITES = 2**26  # a chain's replicas hold no more than this, unless there is only one block
@@ -34,13 +34,14 @@ class Request(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """With the model, all that decides the samples. `fault` is what is known against them."""
+    """With the model, all that decides the samples."""
 
     chains: int
     schedule: Schedule
     moves: Moves
     seed: int
-    fault: str
+    chosen: str  # which of "burn_in" and "thin" the pilot chose
+    fault: str  # what is known against the samples before they are drawn, or ""
 
 
 def usual_chains(model: Model) -> int:
@@ -91,21 +92,22 @@ def make_plan(
     """The plan for a `request`, and its chains after burn-in if the pilot has run just those."""
     trials = [Trial(model, moves, request.seed, workers) for moves in _candidates(model)]
     chains, draws, burn_in, thin, seed = request
+    chosen = " ".join(name for name in ("burn_in", "thin") if getattr(request, name) is None)
     if burn_in is not None and thin is not None:
         # Only the moves are left to choose, and that may take a fraction of the job.
         schedule = Schedule(burn_in, thin, draws)
         budget = chains * schedule.sweeps * trials[0].moves.work(model) / 4
         moves = _race(trials, budget if len(trials) > 1 else 0, tick).moves
         fault = "" if mixing.can_judge(chains, draws) else _too_few(chains, draws)
-        return Plan(chains, schedule, moves, seed, fault), None
+        return Plan(chains, schedule, moves, seed, chosen, fault), None
 
-    budget = max(EFFORT, LEAST_SWEEPS * trials[0].work, (burn_in or 0) * trials[-1].work)
+    budget = max(EFFORT, max(LEAST_SWEEPS, burn_in or 0) * trials[-1].work)
     best = _race(trials, budget, tick)
     if thin is None:
         most = max(LEAST_THIN, EFFORT / (chains * draws * best.moves.work(model)))
         thin = math.ceil(min(THIN_TIMES * best.tau, most))
     schedule = Schedule(best.state.sweeps if burn_in is None else burn_in, thin, draws)
-    plan = Plan(chains, schedule, best.moves, seed, _fault(best, schedule))
+    plan = Plan(chains, schedule, best.moves, seed, chosen, _fault(best, schedule))
     if chains > best.count or best.state.sweeps > schedule.burn_in:
         return plan, None
     return plan, State({k: a[:chains] for k, a in best.state.arrays.items()}, best.state.sweeps)
@@ -117,20 +119,26 @@ def _candidates(model: Model) -> list[Moves]:
         return [Moves()]
     room = LANES * max(1, REPLICA_SITES // (LANES * model.graph.n_sites))
     rungs = min(tempering.rungs_needed(model), MOST_RUNGS, room)
-    return [Moves(LANES, period=8), Moves(rungs, period=2)]
+    kinds = [Moves(LANES, period=16), Moves(LANES, period=2), Moves(rungs, period=2)]
+    return list(dict.fromkeys(kinds))
 
 
 def _race(trials: list[Trial], budget: float, tick: Callable[[int], object]) -> Trial:
     """The trial with the cheapest independent draw, or else the strongest that `budget` let run.
 
-    They take turns so as to spend alike. Once one is measured, a rival goes on only while it could
-    still prove better.
+    They take turns so as to spend alike, but only the last and strongest may spend all of `budget`.
+    Once one is measured, a rival goes on only while it could still prove better.
     """
     while True:
         measured = [trial for trial in trials if trial.measured]
         best = min(measured, key=lambda trial: trial.tau * trial.work, default=None)
         limit = budget if best is None else min(budget, 3 * best.state.sweeps * best.work)
-        waiting = [trial for trial in trials if not trial.measured and trial.next_cost <= limit]
+        waiting = [
+            trial
+            for trial in trials
+            if not trial.measured
+            and trial.next_cost <= (limit if trial is trials[-1] else min(limit, budget / 4))
+        ]
         if not waiting:
             return best or [trials[0], *(trial for trial in trials if trial.state.sweeps)][-1]
         min(waiting, key=lambda trial: trial.next_cost).run_round(tick)
@@ -143,8 +151,8 @@ def _fault(trial: Trial, schedule: Schedule) -> str:
             f"the chains had not mixed after {sweeps} sweeps, where the pilot run stops: "
             f"raise burn_in to {8 * sweeps} or more, which lets it go on"
         )
-    needed = math.ceil(mixing.BURN_IN_TIMES * trial.tau)
-    if schedule.burn_in + schedule.thin < needed:
+    needed = mixing.least_burn_in(trial.tau, schedule.thin)
+    if schedule.burn_in < needed:
         return f"the autocorrelation time is {trial.tau:.0f} sweeps: raise burn_in to {needed}"
     return ""
 

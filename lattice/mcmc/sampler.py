@@ -98,11 +98,12 @@ def assemble(model: Model, plan: Plan, spins: NDArray[Any], series: mixing.Serie
         chains=plan.chains,
         burn_in=burn_in,
         thin=thin,
+        chosen=plan.chosen,
         rungs=plan.moves.rungs,
         local_period=plan.moves.period,
         seed=plan.seed,
     )
-    faults = [plan.fault] if plan.fault else mixing.faults(series, burn_in, thin)
+    faults = [plan.fault] if plan.fault else mixing.faults(series, model.beta, plan.schedule)
     return datasets.with_verdict(dataset, faults)
 
 

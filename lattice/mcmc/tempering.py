@@ -6,6 +6,7 @@ slots and trade rungs. Rung 0 has the model's own temperature, and its replica i
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ def allocate(spins: NDArray[Any], slots: NDArray[np.int64]) -> Replicas:
     return Replicas(spins, slots, halves, np.empty(lanes, np.float32), np.empty(lanes))
 
 
-def _distance(model: Model) -> tuple[float, Any]:
+def _distance(model: Model) -> tuple[float, Callable[..., Any]]:
     """∫ σ(β) dβ from 0 to the model's β, and the function that turns such a distance into β.
 
     The energy's standard deviation σ is known at β = 0, and falls as √(n·c)/β in the cold, with c
@@ -82,7 +83,7 @@ def _distance(model: Model) -> tuple[float, Any]:
 
 @formula
 def tempering_sweep(spins: Any, key: Any, ladder: Ladder, replicas: Replicas, chain: int) -> None:
-    """One local sweep of each replica of a `chain` whose state is `spins`, then a round of trades."""
+    """Sweep each replica of the `chain` whose state is `spins`, then let them trade rungs."""
     blocks, slots, beta = replicas.spins[chain], replicas.slots[chain], replicas.beta.ravel()
     for rung in range(len(slots)):
         beta[slots[rung]] = ladder.betas[rung]
@@ -111,7 +112,7 @@ def _local_sweep(spins: Any, stream: Any, beta: Any, ladder: Ladder) -> Any:
     for site in range(len(spins)):
         old = load(spins, site)
         new = _another(old, stream, 2 * site, values)
-        # Minus the energy of each choice: its own part, and the part that later sites will count.
+        # −H with each choice. An edge is the later site's own, so that `energy` counts it once.
         own_old = own_new = later = cast(0, np.float32)
         for state in range(len(values) if len(field) else 0):
             strength = field[min(site, len(field) - 1), state]

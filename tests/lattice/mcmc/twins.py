@@ -1,0 +1,80 @@
+"""The moves in plain NumPy, drawing the same random numbers as the kernels."""
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+import lattice
+from lattice.runtime.blocks import LANES
+from lattice.runtime.streams import derive
+from tests import truth
+
+
+def bits(key, lane, counter):
+    """`streams.lane_bits` for the stream `key`/`lane`."""
+    keys, word = derive(key, lane), np.uint64(2**32 - 1)
+    x = ((keys ^ derive(0, counter)) & word) * np.uint64(0x9E3779B1) & word
+    x = ((x ^ (x >> np.uint64(16))) + (keys >> np.uint64(32)) & word) * np.uint64(0x85EBCA6B) & word
+    return ((x ^ (x >> np.uint64(15))) * np.uint64(0xC2B2AE35) & word).astype(np.int64)
+
+
+def first_of_component(edges, sites):
+    """The lowest site that each site is connected to."""
+    matrix = sparse.coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(sites, sites))
+    labels = connected_components(matrix, directed=False)[1]
+    return np.unique(labels, return_index=True)[1][labels]
+
+
+def cluster_sweep(model, spins, key):
+    def uniform(count, purpose):
+        index = np.arange(count)
+        return bits(key, index % LANES, 3 * (index // LANES) + purpose) / 2**32
+
+    edges, sites, states = model.graph.edges, model.graph.n_sites, model.states
+    ising = isinstance(model, lattice.Ising)
+    coupling = np.broadcast_to(model.coupling * (2 if ising else 1), len(edges))
+    field = np.outer(model.field, [-1, 1]) if ising else model.field_table
+    field = np.broadcast_to(field, (sites, states))
+    old = np.searchsorted(model.values, spins)
+    paired = states == 2 or (coupling < 0).any()
+    swap = 1 + int(derive(key, LANES)) % (2 ** (states - 1).bit_length() - 1)
+
+    one, other = old[edges.T]
+    satisfied = np.where(coupling < 0, one == other ^ swap, one == other)
+    bonded = satisfied & (uniform(len(edges), 0) < 1 - np.exp(-model.beta * abs(coupling)))
+    root = first_of_component(edges[bonded], sites)
+
+    choice = uniform(sites, 1)[root]
+    if paired:
+        new = np.where((old ^ swap < states) & (field.any() | (choice >= 0.5)), old ^ swap, old)
+    else:
+        new = (choice * states).astype(int)
+    if field.any():
+        gains = field[np.arange(sites), new] - field[np.arange(sites), old]
+        gain = model.beta * np.bincount(root, gains, sites)
+        chance = special.expit(gain) if paired else np.exp(np.minimum(gain, 0))
+        new = np.where((uniform(sites, 2) < chance)[root], new, old)
+    return model.values[new]
+
+
+def tempering_sweep(model, replicas, slots, betas, key):
+    """The `replicas` [slot, site] and the `slots` of the rungs, after one sweep and its trades."""
+    replicas, slots, slot = replicas.copy(), slots.copy(), np.arange(len(slots))
+    beta, keys = betas[np.argsort(slots)], derive(key, 1 + slot // LANES)
+    for site in range(replicas.shape[1]):
+        old, offered = replicas[:, site], replicas.copy()
+        if model.states == 2:
+            offered[:, site] = model.values.sum() - old
+        else:
+            drawn = bits(keys, slot % LANES, 2 * site) * (model.states - 1) >> 32
+            offered[:, site] = np.where(drawn == old, model.states - 1, drawn)
+        cost = truth.energies(model, offered) - truth.energies(model, replicas)
+        accepted = bits(keys, slot % LANES, 2 * site + 1) / 2**32 < special.expit(-beta * cost)
+        replicas[accepted] = offered[accepted]
+    energy = truth.energies(model, replicas)
+    for rung in [*slot[:-1:2], *slot[1:-1:2]]:
+        cold, hot = slots[rung : rung + 2]
+        chance = np.exp((betas[rung] - betas[rung + 1]) * (energy[cold] - energy[hot]))
+        if int(derive(key, 0, rung)) / 2**64 < chance:
+            slots[rung : rung + 2] = hot, cold
+    return replicas, slots
