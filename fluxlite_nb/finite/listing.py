@@ -92,7 +92,7 @@ class Listing:
         log_p = self.chain.log_density(level.sigma).ravel()
         law = np.maximum(probabilities(self.gamma * log_p + level.ramp * self.reward), RAREST)
         score = graph.change(log_p)
-        # ∂ log p/∂t, from the ratios alone: the noise leaves by the edges that particles come in by.
+        # ∂ log p/∂t, from the ratios alone. The noise leaves by the edges that particles enter.
         outflow = graph.back(graph.passable) - graph.passable * np.exp(score)
         source = level.ramp_rate * self.reward + self.gamma * kappa * outflow.sum(axis=1)
         growth = law @ source
@@ -107,7 +107,7 @@ class Listing:
         return xr.DataArray(law[self.complete].reshape(self.chain.law.shape), dims=dims)
 
     def describe(self, tokens: NDArray[Any]) -> xr.Dataset:
-        """`tokens` [chain, draw, position] as samples, with the tables that they were drawn from."""
+        """`tokens` [chain, draw, position] as samples, with the tables that they came from."""
         chain = self.chain
         dataset = xr.Dataset(
             {"tokens": xr.Variable((*SAMPLE_DIMS, "position"), tokens, encoding=COMPRESSED)},

@@ -107,7 +107,8 @@ class ListedDiffusion(ListedPath):
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
         size, rows = len(self.listing.tokens), state["index"].reshape(weight.shape)
-        clouds = np.array([np.bincount(*pair, size) for pair in zip(rows, weight, strict=True)])
+        pairs = zip(rows, weight, strict=True)
+        clouds = np.array([np.bincount(*pair, size) for pair in pairs], float)
         transitions = self.transitions(step, clouds)
         groups = state["index"].reshape(len(transitions), -1)
         keys = swarm.keys(step).reshape(groups.shape)
