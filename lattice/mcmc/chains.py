@@ -68,7 +68,6 @@ class Chains:
         self.model, self.moves, self.seed, self.workers = model, moves, seed, workers
         self._clusters = clusters.prepare(model)
         self._ladder = tempering.prepare(model, moves.rungs) if moves.rungs else None
-        self._scratch: dict[int, clusters.Scratch] = {}
 
     def start(self, count: int) -> State:
         """`count` chains, disordered and ordered in turn, so that metastability shows."""
@@ -79,9 +78,8 @@ class Chains:
             if chain % 2:
                 spins[chain] = values[(favoured + chain // 2) % len(values)]
             else:
-                spins[chain] = values[
-                    np.random.default_rng(key).integers(len(values), size=sites, dtype=np.int16)
-                ]
+                rng = np.random.default_rng(key)
+                spins[chain] = values[rng.integers(len(values), size=sites, dtype=np.int16)]
         if not rungs:
             return State({"spins": spins})
         replicas = np.tile(spins[:, None, :, None], (1, rungs // LANES, 1, LANES))
@@ -110,13 +108,10 @@ class Chains:
             yield draws
 
     def _share(self, first: int, last: int, arrays: Any, keys: Any, draws: Any, span: Any) -> None:
-        own = slice(first, last)
-        if first not in self._scratch:
-            self._scratch[first] = clusters.allocate(self._clusters, self.model.graph.n_sites)
-        local = None
+        own, local = slice(first, last), None
+        cluster = self._clusters, clusters.allocate(self._clusters, self.model.graph.n_sites)
         if self._ladder:
             local = self._ladder, tempering.allocate(arrays["replicas"][own], arrays["slots"][own])
-        cluster = self._clusters, self._scratch[first]
         _advance(arrays["spins"][own], keys[own], draws[own], span, cluster, local)
 
 

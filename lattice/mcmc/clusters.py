@@ -22,7 +22,7 @@ from ..runtime.lanes import bit_mask
 from ..runtime.streams import fork, lane_bits, lane_uniform
 from ..runtime.threads import Workers
 from . import terms
-from .components import ONE, QUEUE, TWO, WORD, connect, flatten
+from .components import QUEUE, WORD, connect, flatten
 from .noise import below, lane_keys
 from .terms import state_of
 
@@ -147,14 +147,15 @@ def cluster_sweep(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) ->
 @formula
 def _draw_bonds(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
     """Set the bit of each bonded edge. Block b of edges uses draw 3b of the stream."""
-    ends, threshold, opposed = clusters.ends, clusters.threshold, clusters.opposed
+    threshold, opposed = clusters.threshold, clusters.opposed
+    pairs = clusters.ends.view(np.uint64)  # both ends in one load
     tile, bonds = scratch.difference, scratch.bonds
-    difference, edges = tile.ravel(), len(ends) // 2
+    difference, edges = tile.ravel(), len(pairs)
     for first in range(0, edges, TILE):
         count = min(TILE, edges - first)
         for edge in range(np.uint64(count)):
-            at = TWO * (np.uint64(first) + edge)
-            difference[edge] = spins[ends[at]] ^ spins[ends[at + ONE]]
+            pair = pairs[np.uint64(first) + edge]
+            difference[edge] = spins[np.uint32(pair)] ^ spins[pair >> np.uint64(32)]
         for spare in range(count, count + -count % LANES):
             difference[spare] = NO_EDGE
         for part in range((count + LANES - 1) // LANES):

@@ -13,8 +13,10 @@ from . import mixing, tempering, terms
 from .chains import Chains, Moves, Schedule, State
 
 EFFORT = 2**35  # the cap on the pilot, and on thinning, in `Moves.work`: a minute or two of CPU
-LEAST_SWEEPS = 2048  # a large lattice gets this many sweeps a chain, whatever the cap
-LEAST_THIN = 128  # nor does the cap hold its thinning below this
+LEAST_SWEEPS = 2048  # a large lattice gets this many of the cheapest sweeps, whatever the cap
+LEAST_THIN = 128  # nor does the cap hold its thinning below this, if its chains mix
+WEAKER_SHARE = 1 / 4  # of the pilot's budget, for each kind of moves but the strongest
+JOB_SHARE = 1 / 4  # of a job whose sweeps are given, as the budget for choosing its moves
 MOST_RUNGS = 128
 REPLICA_SITES = 2**26  # a chain's replicas hold no more than this, unless there is only one block
 WINDOW_DRAWS = 512  # measured in each round, at most
@@ -94,17 +96,19 @@ def make_plan(
     chains, draws, burn_in, thin, seed = request
     chosen = " ".join(name for name in ("burn_in", "thin") if getattr(request, name) is None)
     if burn_in is not None and thin is not None:
-        # Only the moves are left to choose, and that may take a fraction of the job.
         schedule = Schedule(burn_in, thin, draws)
-        budget = chains * schedule.sweeps * trials[0].moves.work(model) / 4
+        budget = chains * schedule.sweeps * trials[0].moves.work(model) * JOB_SHARE
         moves = _race(trials, budget if len(trials) > 1 else 0, tick).moves
         fault = "" if mixing.can_judge(chains, draws) else _too_few(chains, draws)
         return Plan(chains, schedule, moves, seed, chosen, fault), None
 
-    budget = max(EFFORT, max(LEAST_SWEEPS, burn_in or 0) * trials[-1].work)
+    cheapest, strongest = trials[0].work, trials[-1].work
+    least = LEAST_SWEEPS * min(cheapest / WEAKER_SHARE, strongest)
+    budget = max(EFFORT, least, (burn_in or 0) * strongest)
     best = _race(trials, budget, tick)
     if thin is None:
-        most = max(LEAST_THIN, EFFORT / (chains * draws * best.moves.work(model)))
+        affordable = EFFORT / (chains * draws * best.moves.work(model))
+        most = max(affordable, LEAST_THIN if best.measured else 1)
         thin = math.ceil(min(THIN_TIMES * best.tau, most))
     schedule = Schedule(best.state.sweeps if burn_in is None else burn_in, thin, draws)
     plan = Plan(chains, schedule, best.moves, seed, chosen, _fault(best, schedule))
@@ -137,7 +141,8 @@ def _race(trials: list[Trial], budget: float, tick: Callable[[int], object]) -> 
             trial
             for trial in trials
             if not trial.measured
-            and trial.next_cost <= (limit if trial is trials[-1] else min(limit, budget / 4))
+            and trial.next_cost
+            <= (limit if trial is trials[-1] else min(limit, budget * WEAKER_SHARE))
         ]
         if not waiting:
             return best or [trials[0], *(trial for trial in trials if trial.state.sweeps)][-1]

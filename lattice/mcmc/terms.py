@@ -10,7 +10,7 @@ from ..runtime.jit import formula
 
 
 def agreement(model: Model) -> NDArray[np.float64]:
-    """K, the energy gained where the ends of an edge agree: one number, or one for each edge."""
+    """K, by which H is lower where the ends of an edge agree: one number, or one for each edge."""
     return model.coupling if isinstance(model, Potts) else 2 * model.coupling
 
 

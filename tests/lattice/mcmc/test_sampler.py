@@ -92,7 +92,7 @@ def test_the_pilot_stops_at_its_cap_unless_burn_in_lifts_it(monkeypatch):
     capped = lattice.reference(model, 16, rng=0)
     assert not capped.converged
     assert "after 2048 sweeps, where the pilot run stops: raise burn_in" in capped.reason
-    assert capped.attrs["thin"] <= 200
+    assert capped.attrs["thin"] * 16 * chains.Moves().work(model) < 1.01 * 2**20
     assert lattice.reference(model, 16, burn_in=2**16, rng=0).converged
 
 
