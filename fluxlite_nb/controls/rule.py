@@ -59,8 +59,9 @@ def nonnegative_minimum(matrix: Floats, vector: Floats) -> Floats:
     from scipy.optimize import nnls  # slow to import, and fixed rules never need it
 
     variance = np.einsum("cjj->cj", matrix)
-    # A basis with next to no divergence is only rounding noise: the floor keeps its θ near 0.
-    scale = np.sqrt(variance + 1e-8 * variance.max(axis=1, keepdims=True) + 1e-12)
+    # A divergence that is only rounding noise, as `backward`'s is at γ = 2, must get θ = 0.
+    real = variance > 1e-8 * variance.max(axis=1, keepdims=True) + 1e-12
+    scale = np.where(real, np.sqrt(variance), np.inf)
     correlation = matrix / scale[:, :, None] / scale[:, None, :] + RIDGE * np.eye(scale.shape[1])
     lower = np.linalg.cholesky(correlation)
     goal = np.linalg.solve(lower, (vector / scale)[..., None])[..., 0]
