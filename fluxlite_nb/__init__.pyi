@@ -5,8 +5,14 @@ from .finite.population import distances as distances
 from .finite.population import exact_law as exact_law
 from .finite.population import propagate as propagate
 from .kernels.edges import Edge as Edge
+from .rewards import Inpainting as Inpainting
+from .rewards import Reward as Reward
 from .sampling import sample as sample
+from .scores.external import ExternalScore as ExternalScore
+from .scores.external import MaskedDenoiser as MaskedDenoiser
 from .scores.fitting import fit as fit
 from .scores.patch import PatchScore as PatchScore
 from .scores.patch import load_score as load_score
+from .scores.products import Product as Product
+from .scores.products import guidance as guidance
 from .targets import Tilt as Tilt

@@ -1,13 +1,19 @@
 """Targets that are defined by a score rather than by a Hamiltonian."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lattice.runtime import checks
+
+from .guesses import per_value, with_guess
+from .rewards import Function, Reward
+from .smc.path import Floats
+
+SPINS = np.array([-1, 1], np.int8)
 
 
 @dataclass(frozen=True)
@@ -17,34 +23,48 @@ class Tilt:
     Parameters
     ----------
     gamma : float
-        The exponent γ.
-    reward : callable, optional
-        r: takes states [B, n], in the values that the result holds, and gives [B]. If it has a
-        method `changes(x)`, that gives r(x with site i set to value v) − r(x) as [B, n, states].
+        The exponent γ, which may be 0 or negative.
+    reward : callable, Reward or Inpainting, optional
+        r: takes states [B, n], in the values that the result holds, and gives [B]. Its attributes
+        `changes` and `sees_masks`, if it has them, mean what they do in `Reward`.
     """
 
     gamma: float = 1.0
-    reward: Callable[[NDArray[Any]], Any] | None = None
+    reward: Function | None = None
 
     def __post_init__(self) -> None:
         checks.number("gamma", self.gamma)
-        if self.reward is not None and not callable(self.reward):
-            raise TypeError(f"reward must be a function of states [B, n], got {self.reward!r}")
+        _ = self.checked  # refuse a bad reward now
 
-    def rewards(self, x: NDArray[Any]) -> NDArray[np.float64]:
+    @cached_property
+    def checked(self) -> Reward | None:
+        """The reward with its options, which checks what the user's function gives."""
+        if self.reward is None or isinstance(self.reward, Reward):
+            return self.reward
+        changes = getattr(self.reward, "changes", "auto")
+        return Reward(self.reward, changes, sees_masks=getattr(self.reward, "sees_masks", False))
+
+    def guided(self, sites: int, values: NDArray[Any], scheme: str) -> "Tilt":
+        """The same target, with single-site changes that a run can afford at every step."""
+        if self.checked is None:
+            return self
+        return replace(self, reward=with_guess(self.checked, sites, values, scheme == "paper"))
+
+    def rewards(self, x: NDArray[Any]) -> Floats:
         """r(x), as [B]."""
-        return np.zeros(len(x)) if self.reward is None else np.asarray(self.reward(x), float)
+        return np.zeros(len(x)) if self.checked is None else self.checked(x)
 
     def changes(self, x: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float32]:
         """The change in r when one site takes each of `values`, as [B, n, states]."""
-        if self.reward is not None and hasattr(self.reward, "changes"):
-            return np.asarray(self.reward.changes(x), np.float32)
-        changes = np.zeros((*x.shape, len(values)), np.float32)
-        before, rows, trial = self.rewards(x), np.arange(len(x)), x.copy()
-        for site in range(x.shape[1]):
-            for shift in range(1, len(values)):
-                index = (np.searchsorted(values, x[:, site]) + shift) % len(values)
-                trial[:, site] = values[index]
-                changes[rows, site, index] = self.rewards(trial) - before
-            trial[:, site] = x[:, site]
-        return changes
+        if self.checked is None:
+            return np.zeros((*x.shape, len(values)), np.float32)
+        return per_value(self.checked.site_changes(x, values), x, values)
+
+    def flips(self, spins: NDArray[Any]) -> NDArray[np.float32]:
+        """The change in r when one of the ±1 `spins` flips, as [B, n]."""
+        if self.checked is None:
+            return np.zeros(spins.shape, np.float32)
+        changes = self.checked.site_changes(spins, SPINS)
+        return (
+            changes if changes.ndim == 2 else np.where(spins > 0, changes[..., 0], changes[..., 1])
+        )

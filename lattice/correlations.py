@@ -95,7 +95,8 @@ def overlap_spectrum(spins: NDArray[Any], states: int | None, size: tuple[int, .
 
 def potts_states(cell: xr.Dataset) -> int | None:
     """The q of a Potts result, or None for spins ±1."""
-    return int(setting(cell, "states")) if cell.attrs.get("model") == "potts" else None
+    states = setting(cell, "states")
+    return None if states is None or cell.attrs.get("model") == "ising" else int(states)
 
 
 def _overlap_sums(cell: xr.Dataset, weight: Grid, size: tuple[int, ...]) -> Grid:

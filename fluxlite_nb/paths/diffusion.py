@@ -60,7 +60,7 @@ class DiffusionPath(Path):
                 "theta": (("chain", "step", "basis"), history["theta"]),
             },
             coords={"basis": self.rule.names},
-            attrs={"path": "diffusion", **self.walker.attrs},
+            attrs={"path": "diffusion", **self.walker.attrs, **self.walker.findings(history)},
         )
 
     def _evaluate(self, state: State, step: int, swarm: Swarm) -> None:
@@ -117,7 +117,7 @@ class ExactDiffusion(DiffusionPath):
 
         gain = state["log_q"] - log_q + log_backward - log_forward
         notes = {"theta": theta, "centre": np.stack([before, after], axis=1)}
-        return Move(state, self._gain(gain), notes)
+        return Move(state, self._gain(gain), notes | self.walker.notes(state, weight))
 
     def _centre(self, state: State, weight: Floats, step: int, end: int) -> Floats:
         if self.frozen is None:

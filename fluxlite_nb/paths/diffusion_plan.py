@@ -8,17 +8,14 @@ from ..smc.planning import Pilot, Plan, particle_variance
 from .diffusion import ExactDiffusion, Frozen, PaperDiffusion
 from .walker import Walker
 
-PILOT_PARTICLES = 512
-FIRST_STEPS, MOST_STEPS = 32, 4096
+FIRST_STEPS = 32
 PAPER_STEPS = 2000
-FEWEST_PARTICLES = 128
 GOOD_VARIANCE = 6.0
-MOST_UPDATES = 2e10  # a plan's cap, in site updates: a few minutes
 
 
 def plan_diffusion(walker: Walker, pilot: Pilot) -> Iterator[Plan]:
     """Runs that steer `walker`'s score, each stronger than the last."""
-    settings = pilot.settings
+    settings, limits = pilot.settings, walker.limits
     rule = rule_for(settings.control, walker.regime)
     if settings.scheme == "paper":
         path = PaperDiffusion(walker, rule, settings.steps or PAPER_STEPS)
@@ -29,11 +26,13 @@ def plan_diffusion(walker: Walker, pilot: Pilot) -> Iterator[Plan]:
         yield Plan(exact, settings.particles, {})
         return
     while True:
-        outcome = pilot.run(exact, PILOT_PARTICLES)
+        outcome = pilot.run(exact, limits.pilot_particles)
         variance = particle_variance(outcome)
-        if settings.steps or variance < GOOD_VARIANCE or exact.steps >= MOST_STEPS:
+        if settings.steps or variance < GOOD_VARIANCE or exact.steps >= limits.most_steps:
             break
         exact = replace(exact, steps=2 * exact.steps)
     frozen = Frozen(outcome.history["theta"][0], outcome.history["centre"][0])
-    particles = settings.particles or max(FEWEST_PARTICLES, pilot.particles_for(variance))
+    most = int(limits.most_updates / (settings.chains * exact.steps * walker.sites))
+    wanted = max(limits.fewest_particles, min(pilot.particles_for(variance), most))
+    particles = settings.particles or wanted
     yield Plan(replace(exact, frozen=frozen), particles, {})

@@ -15,12 +15,11 @@ from ..controls.rule import Regime
 from ..kernels.couplings import Couplings, couple
 from ..kernels.flips import Neighbourhood, Step, flip_kernels
 from ..kernels.noise import random_spins
+from ..rewards import soften
 from ..scores import patch
 from ..smc.path import START, Floats, State, Swarm
 from ..targets import Tilt
 from .walker import Level, Rates, Walker
-
-SPINS = np.array([-1, 1], np.int8)
 
 
 class SpinWalker(Walker):
@@ -77,8 +76,9 @@ class SpinWalker(Walker):
                 state["score_rate"] = aligned(spins.shape, np.float32)
             patch.evaluate(self.graph, (rate, 0 * rate), spins, state["score_rate"], workers)
         log_p, log_p_rate = totals[:, : swarm.size]
-        reward = self._reward(state, swarm)
-        state["log_q"] = self.gamma * log_p + level.ramp * reward
+        strict = self._reward(state, swarm)
+        reward = soften(strict, swarm.particles)
+        state["log_q"] = self.gamma * log_p + level.ramp * (reward if level.sigma else strict)
         state["source"] = self.gamma * log_p_rate + level.ramp_rate * reward
         state["reward_rate"] = level.ramp_rate * reward
 
@@ -88,8 +88,7 @@ class SpinWalker(Walker):
         if isinstance(self.target, Tilt) and self.target.reward is not None:
             x = self.values(state, swarm)
             reward += self.target.rewards(x)
-            changes = self.target.changes(x, SPINS)
-            state["reward"] = pack(np.where(x > 0, changes[..., 0], changes[..., 1]), np.float32)
+            state["reward"] = pack(self.target.flips(x), np.float32)
         return reward
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:

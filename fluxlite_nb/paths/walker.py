@@ -1,6 +1,7 @@
 """What the diffusion path asks of a state space: its neighbourhoods, seen through a score."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,16 @@ class Rates(NamedTuple):
     """[chain]: the mean of g⁰."""
 
 
+class Limits(NamedTuple):
+    """How much a plan may ask of a walker. A network costs far more than the patch score."""
+
+    pilot_particles: int = 512
+    fewest_particles: int = 128
+    most_steps: int = 4096
+    most_updates: float = 2e10
+    """A plan's cap, in site updates: a few minutes."""
+
+
 class Walker(ABC):
     """Moves particles one site at a time under uniform noise.
 
@@ -48,7 +59,16 @@ class Walker(ABC):
     regime: Regime
     normalised: bool = True
     caveat: str | None = None
+    limits: Limits = Limits()
     attrs: dict[str, Any]
+
+    def notes(self, state: State, weight: Floats) -> dict[str, Floats]:
+        """Arrays [chain] for the history, after a step with exact weights."""
+        return {}
+
+    def findings(self, history: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+        """Attributes for the result, from the history of those notes."""
+        return {}
 
     @abstractmethod
     def draw(self, swarm: Swarm) -> State:

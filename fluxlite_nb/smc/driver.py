@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
+from ..calls import naming_step
 from .path import RESAMPLE, Floats, Move, Path, State, Swarm
 from .resampling import effective_fraction, normalise, systematic
 
@@ -37,14 +38,17 @@ def begin(path: Path, swarm: Swarm) -> Cloud:
     """The cloud before the first step."""
     own = _own_indices(swarm)
     even = np.full(swarm.shape, -np.log(swarm.particles))
-    return _weigh(Cloud(0, {}, even, np.zeros(len(even)), own, own, {}), path.start(swarm))
+    with naming_step(0):
+        move = path.start(swarm)
+    return _weigh(Cloud(0, {}, even, np.zeros(len(even)), own, own, {}), move)
 
 
 def run(path: Path, swarm: Swarm, threshold: float, cloud: Cloud | None = None) -> Iterator[Cloud]:
     """Yield the cloud after each step, from `cloud` or the start. Each reuses the last's arrays."""
     cloud = cloud or begin(path, swarm)
     for step in range(cloud.step, path.steps):
-        move = path.advance(cloud.state, step, cloud.weight, swarm)
+        with naming_step(step + 1):
+            move = path.advance(cloud.state, step, cloud.weight, swarm)
         cloud = _weigh(cloud._replace(step=step + 1), move)
         last = cloud.step == path.steps  # resampling now would only add noise
         cloud = _resample(cloud, path, swarm, 0 if last else threshold)

@@ -1,0 +1,96 @@
+"""Affordable guesses at a reward's single-site changes, from trying it on a few random states."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.runtime import streams
+
+from .calls import naming_step
+from .rewards import Inpainting, Reward
+
+PROBES = 4
+MOST_PROBED = 2**14  # neighbours of a state: with more, even a few states cost too many calls
+MOST_TRIED = 2**10  # the same, for trying them all at every step
+FEW = 2**6
+WEAK = 4.0  # a guess whose squared errors sum to less than this costs less than trying them all
+ROUNDING = 1e-6
+
+
+class Terms(NamedTuple):
+    """The part of a reward that is a sum over sites."""
+
+    table: NDArray[np.float32]
+    """[site, value]"""
+    residual: float
+    """The variance of what the table leaves out of the single-site changes, summed over sites."""
+
+
+@dataclass(frozen=True)
+class TableChanges:
+    """The single-site changes of a sum over sites."""
+
+    table: NDArray[np.float32]
+    values: NDArray[Any]
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[np.float32]:
+        if len(self.values) == 2:
+            rise = self.table[:, 1] - self.table[:, 0]
+            return rise * (1 - 2 * (x == self.values[1]).view(np.int8))
+        return self.table - self.table[np.arange(x.shape[1]), x][..., None]
+
+
+@naming_step(0)
+def site_terms(
+    reward: Reward, values: NDArray[Any], template: NDArray[Any], blank: int
+) -> Terms | None:
+    """`reward` as a sum over the `blank` sites of `template`; None if that costs too much."""
+    if isinstance(reward.fn, Inpainting):
+        return Terms(reward.fn.table(len(template), values), 0.0)
+    free, usable = np.flatnonzero(template == blank), values != blank
+    costly = not callable(reward.changes) and len(free) * (len(values) - 1) > MOST_PROBED
+    if reward.changes == "none" or costly:
+        return None
+    x = np.tile(template, (PROBES, 1))
+    keys = streams.derive(0, np.arange(PROBES)[:, None], free)  # the same in every run
+    x[:, free] = values[usable][(streams.uniforms(keys) * usable.sum()).astype(int)]
+    if callable(reward.changes):
+        terms = per_value(reward.site_changes(x, values), x, values)[..., usable]
+    else:
+        terms = reward.try_changes(x, values[usable], free)
+    terms -= terms.mean(axis=2, keepdims=True)
+    mean, scatter = terms.mean(axis=0), terms.var(axis=0, ddof=1)
+    # Shrink the mean by the share of it that is the probes' luck.
+    signal = 1 - scatter.sum() / PROBES / max(np.square(mean).sum(), ROUNDING)
+    table = np.zeros((len(template), len(values)), np.float32)
+    table[:, usable] = mean * max(signal, 0)
+    return Terms(table, float(4 * scatter.mean(axis=1).sum()))
+
+
+def with_guess(reward: Reward, sites: int, values: NDArray[Any], strict: bool) -> Reward:
+    """`reward` with "auto" changes decided. First-order weights are `strict`: no guess does."""
+    if strict and reward.changes == "none":
+        raise ValueError("scheme='paper' is wrong without the reward's changes, got changes='none'")
+    if reward.changes != "auto":
+        return reward
+    neighbours = sites * (len(values) - 1)
+    blank = int(values[-1]) + 1
+    terms = site_terms(reward, values, np.full(sites, blank), blank)
+    if terms is None:
+        return replace(reward, changes="all" if strict else "none")
+    if isinstance(reward.fn, Inpainting):
+        tabled = True
+    elif strict:
+        tabled = terms.residual < ROUNDING and neighbours > FEW
+    else:
+        tabled = terms.residual < WEAK or neighbours > MOST_TRIED
+    return replace(reward, changes=TableChanges(terms.table, values) if tabled else "all")
+
+
+def per_value(
+    changes: NDArray[np.float32], x: NDArray[Any], values: NDArray[Any]
+) -> NDArray[np.float32]:
+    """`changes` as [B, n, states], also if they came as flips."""
+    return changes if changes.ndim == 3 else changes[..., None] * (x[..., None] != values)

@@ -1,0 +1,181 @@
+"""Users' own models: a score under uniform noise, and a denoiser under masked noise."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.models import Model
+from lattice.runtime import checks
+
+from ..calls import Call, batch_limit, distinct_batches, name_of, require_function
+from ..kernels.tokens import others
+
+SLACK = 0.02  # what half precision may do to a number near 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExternalScore:
+    """A score under uniform noise, in SEDD's convention.
+
+    Parameters
+    ----------
+    fn : callable
+        `fn(x, sigma)` takes int64 states [B, n], from 0 to `states` − 1 (for spins, 0 is −1), and
+        the total noise as float64 [B]. It gives [B, n, states]: log p_σ(x with site i set to v) −
+        log p_σ(x), which is 0 at the current token. NumPy, PyTorch and JAX arrays all do.
+    shape : int or tuple of int
+        The sites, n in all.
+    states : int
+    trained_on : lattice.Ising or lattice.Potts, optional
+        The model behind the training data. With it, a `Tilt` is exact however poor the score.
+    rate : float, optional
+        The noise's rate from one token to each other, per unit of σ. The default, 1/`states`, is
+        that of a site that is redrawn at rate 1.
+    sigma_range : (float, float)
+        The least and most noise that `fn` was trained on. It is never asked for any other.
+    batch : int, optional
+        The most states in one call. By default, as many as give 2²⁵ numbers or hold 2²⁰ sites.
+    """
+
+    fn: Callable[..., Any]
+    shape: Any
+    states: int
+    trained_on: Model | None = None
+    _: KW_ONLY
+    rate: float | None = None
+    sigma_range: tuple[float, float] = (1e-4, math.inf)
+    batch: int | None = None
+
+    def __post_init__(self) -> None:
+        require_function("fn", self.fn, self.batch)
+        sides = tuple(checks.count("shape", side) for side in np.ravel(self.shape).tolist())
+        object.__setattr__(self, "shape", sides)
+        checks.count("states", self.states, least=2)
+        if self.rate is not None:
+            checks.positive("rate", self.rate)
+        if np.shape(self.sigma_range) != (2,) or not 0 < self.sigma_range[0] < self.sigma_range[1]:
+            raise ValueError(
+                f"sigma_range must be (least, most) with 0 < least < most, got {self.sigma_range!r}"
+            )
+        if self.trained_on is not None:
+            self.require_fit("trained_on", self.trained_on)
+
+    @property
+    def sites(self) -> int:
+        return math.prod(self.shape)
+
+    def require_fit(self, name: str, model: Any) -> None:
+        """Refuse a `model` whose states are not this score's."""
+        if not isinstance(model, Model):
+            raise TypeError(f"{name} must be a lattice.Ising or lattice.Potts, got {model!r}")
+        same_grid = len(self.shape) == 1 or model.graph.shape in (self.shape, (self.sites,))
+        if (model.graph.n_sites, model.states) != (self.sites, self.states) or not same_grid:
+            raise ValueError(
+                f"{name} must have the score's shape {self.shape} and {self.states} states, "
+                f"got {model!r}"
+            )
+
+    def within_range(self, sigma: float) -> float:
+        """The nearest noise to `sigma` that `fn` knows. Both count redraws of a site."""
+        return float(np.clip(sigma, *np.multiply(self.sigma_range, self._redraws)))
+
+    @property
+    def _redraws(self) -> float:
+        return 1.0 if self.rate is None else self.rate * self.states
+
+    def log_ratios(self, x: NDArray[Any], sigma: float) -> NDArray[np.float32]:
+        """ℓ towards each site's other tokens, as [B, n, states − 1]."""
+        sigma = self.within_range(sigma)
+        meaning = "log ratios that are 0 at the current token"
+        call = Call(self.fn, "score", meaning, ((self.sites, self.states),))
+        ratios = np.empty((*x.shape, self.states - 1), np.float32)
+        # No law with this much noise has a larger ratio, so the bound can only help.
+        bound = math.log1p(self.states / math.expm1(sigma))
+        own_sigma = np.clip(sigma / self._redraws, *self.sigma_range)
+        for batch in distinct_batches(x, batch_limit(self.batch, self.sites, self.states)):
+            given, current = others(call(batch.x, np.full(len(batch.x), own_sigma)), batch.x)
+            if (strays := current[(abs(current) > SLACK) & (current > -np.inf)]).size:
+                found = f"gave {strays[0]:.3g} at a current token, as ratios or probabilities would"
+                raise call.fault(found, len(given))
+            ratios[batch.members] = given[batch.rows]
+        return np.clip(ratios, -bound, bound, out=ratios)
+
+    def __repr__(self) -> str:
+        return f"ExternalScore({name_of(self.fn)}, shape={self.shape}, states={self.states})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaskedDenoiser:
+    """A model under masked noise, such as a masked language model.
+
+    Parameters
+    ----------
+    fn : callable
+        `fn(x)` takes int64 tokens [B, length], some of them masks, and gives each site's
+        log-probabilities as [B, length, states]. Logits do too, and −inf rules a token out.
+    length, states : int
+    mask : int
+        The mask token: one of the `states`, which is then never drawn, or `states` itself.
+    prompt : sequence of int, optional
+        Tokens that stay fixed, with `mask` wherever a token is to be drawn. One that is shorter
+        than `length` is the beginning.
+    batch : int, optional
+        The most states in one call. By default, as many as give 2²⁵ numbers or hold 2²⁰ sites.
+    """
+
+    fn: Callable[..., Any]
+    length: int
+    states: int
+    mask: int
+    _: KW_ONLY
+    prompt: Any = None
+    batch: int | None = None
+    template: NDArray[np.int32] = field(init=False)
+    """The prompt at full length."""
+
+    def __post_init__(self) -> None:
+        require_function("fn", self.fn, self.batch)
+        checks.count("length", self.length)
+        checks.count("states", self.states, least=2)
+        checks.number("mask", checks.count("mask", self.mask, least=0), 0, self.states)
+        template = np.full(self.length, self.mask, np.int32)
+        if self.prompt is not None and np.size(self.prompt):
+            prompt = self._checked_prompt()
+            template[: len(prompt)] = prompt
+        if self.mask not in template:
+            raise ValueError(f"prompt leaves no token to draw: put the mask, {self.mask}, in it")
+        object.__setattr__(self, "template", template)
+
+    def _checked_prompt(self) -> NDArray[Any]:
+        prompt = np.asarray(self.prompt)
+        if prompt.dtype.kind not in "iu" or prompt.ndim != 1 or len(prompt) > self.length:
+            raise ValueError(
+                f"prompt must be a row of at most {self.length} token numbers, "
+                f"got the shape {prompt.shape} and the type {prompt.dtype}"
+            )
+        if (
+            strange := prompt[(prompt != self.mask) & ((prompt < 0) | (prompt >= self.states))]
+        ).size:
+            raise ValueError(
+                f"prompt must hold tokens from 0 to {self.states - 1} or the mask, got {strange[0]}"
+            )
+        return prompt
+
+    def logits(self, x: NDArray[Any]) -> NDArray[Any]:
+        """What `fn` gives for one batch, checked."""
+        call = Call(self.fn, "denoiser", "log-probabilities", ((self.length, self.states),))
+        given = call(x)
+        top = given.max()
+        if top == np.inf:
+            raise call.fault("gave +inf", len(x))
+        if 0 < top <= 1 + SLACK and given.min() >= 0 and given.sum(axis=2).max() <= 1 + SLACK:
+            raise call.fault("gave probabilities: take their logarithm", len(x))
+        return given
+
+    def __repr__(self) -> str:
+        sizes = f"length={self.length}, states={self.states}, mask={self.mask}"
+        return f"MaskedDenoiser({name_of(self.fn)}, {sizes})"

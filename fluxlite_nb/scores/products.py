@@ -1,0 +1,78 @@
+"""Products of users' models, and classifier-free guidance."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lattice.runtime import checks
+
+from .external import ExternalScore, MaskedDenoiser
+
+
+class Factor(NamedTuple):
+    model: Any
+    exponent: float
+
+
+class Product:
+    """The law Π p_m^(γ_m), to pass as the `score` of a `Tilt`.
+
+    Parameters
+    ----------
+    models : sequence of ExternalScore, or of MaskedDenoiser
+        All on the same sites and tokens. A token that one of them rules out stays ruled out.
+    exponents : sequence of float, optional
+        The γ_m, of either sign; by default 1 each.
+    """
+
+    def __init__(self, models: Sequence[Any], exponents: Sequence[float] | None = None) -> None:
+        if not isinstance(models, Sequence) or not models:
+            raise TypeError(f"models must be a list of one or more models, got {models!r}")
+        powers = checks.finite_array(
+            "exponents", [1] * len(models) if exponents is None else exponents
+        )
+        if powers.shape != (len(models),) or not powers.any():
+            raise ValueError(
+                f"exponents must be {len(models)} numbers that are not all 0, got {exponents!r}"
+            )
+        for model in models:
+            if _space(model) != _space(models[0]):
+                raise ValueError(
+                    "models must share their kind of noise, sites, tokens, mask and prompt, "
+                    f"got {models[0]!r} and {model!r}"
+                )
+        self.factors = [Factor(m, float(p)) for m, p in zip(models, powers, strict=True) if p]
+
+    def __repr__(self) -> str:
+        return " * ".join(f"{model!r}^{exponent:g}" for model, exponent in self.factors)
+
+
+def guidance(unconditional: Any, conditional: Any, scale: float) -> Product:
+    """Classifier-free guidance: the law p(x)^(1 − scale)·p(x | condition)^scale.
+
+    Parameters
+    ----------
+    unconditional, conditional : ExternalScore or MaskedDenoiser
+    scale : float
+        0 is the unconditional model and 1 the conditional one; more exaggerates the condition.
+
+    Returns
+    -------
+    Product
+        Pass it as the `score` of a `Tilt`.
+    """
+    scale = checks.number("scale", scale)
+    return Product([unconditional, conditional], [1 - scale, scale])
+
+
+def factors_of(score: Any, gamma: float = 1.0) -> list[Factor]:
+    """The models in `score`, with their exponents in `score` to the power `gamma`."""
+    factors = score.factors if isinstance(score, Product) else [Factor(score, 1.0)]
+    return [Factor(model, gamma * exponent) for model, exponent in factors]
+
+
+def _space(model: Any) -> tuple[Any, ...]:
+    if isinstance(model, ExternalScore):
+        return model.sites, model.states
+    if isinstance(model, MaskedDenoiser):
+        return model.states, model.mask, model.template.tolist()
+    raise TypeError(f"models must be ExternalScore or MaskedDenoiser objects, got {model!r}")

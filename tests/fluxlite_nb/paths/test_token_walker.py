@@ -1,0 +1,140 @@
+"""Users' scores under uniform noise, against enumeration."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import fluxlite_nb as fl
+import lattice
+from tests import listed_models as listed
+from tests import truth
+
+LAW, OTHER = listed.random_law(3, 3, seed=0), listed.random_law(3, 3, seed=1)
+TABLE = np.random.default_rng(2).normal(size=LAW.shape)
+SIZE = {"steps": 24, "particles": 300, "rng": 1}
+ISING = lattice.Ising(lattice.square(2, 3, periodic=False), beta=0.3)
+POTTS = lattice.Potts(lattice.chain(3), beta=0.5, states=3)
+
+
+def reward(x):
+    return TABLE[tuple(x.T)]
+
+
+def weights_of(model):
+    energies = truth.energies(model, truth.all_states(model))
+    return np.exp(-model.beta * energies).reshape((model.states,) * model.graph.n_sites)
+
+
+def score_of(model, quality="exact", **options):
+    law = weights_of(model)
+    if quality == "wrong":
+        law = listed.random_law(law.ndim, model.states, seed=3)
+    fn = listed.exact_ratios(law / law.sum())
+    return fl.ExternalScore(fn, model.graph.shape, model.states, **{"trained_on": model} | options)
+
+
+@pytest.mark.parametrize(("gamma", "r"), [(2, None), (1, reward), (-0.5, reward), (0, reward)])
+def test_a_tilt_of_an_exact_score_is_right_and_claims_no_log_z(gamma, r):
+    run = fl.sample(fl.Tilt(gamma, r), listed.exact_score(LAW), **SIZE)
+    listed.assert_follows(run, listed.tilted(LAW, gamma, r))
+    assert run.attrs["accuracy"] == "only as good as the score"
+    assert "log_z" not in run
+    assert run.converged
+
+
+@pytest.mark.parametrize("quality", ["exact", "wrong"])
+@pytest.mark.parametrize(
+    ("trained_on", "target"),
+    [
+        (ISING, lattice.Ising(ISING.graph, 0.4, np.linspace(-1, 2, 7), field=0.3)),
+        (POTTS, lattice.Potts(POTTS.graph, 0.8, 3, field=[0.5, 0, -0.5])),
+    ],
+)
+def test_a_known_energy_is_exact_however_poor_the_score(trained_on, target, quality):
+    run = fl.sample(target, score_of(trained_on, quality), **SIZE)
+    listed.assert_follows(run, weights_of(target))
+    assert run.attrs["accuracy"] == "exact"
+    assert "log_z" in run
+    assert (run.attrs["correction_spread"] < 0.05) == (quality == "exact")
+
+
+def test_two_steps_are_exact_too_and_the_score_need_not_know_its_model():
+    score = score_of(POTTS, "wrong", trained_on=None)
+    listed.assert_follows(
+        fl.sample(POTTS, score, steps=2, particles=2000, rng=1), weights_of(POTTS)
+    )
+
+
+@pytest.mark.parametrize("control", ["auto", "vcg", "fkc", "pr", "heu"])
+def test_every_control_is_exact_at_one_call_a_step_and_heu_at_two(control):
+    exact, sigmas = score_of(ISING, "wrong"), []
+
+    def counted(x, sigma):
+        sigmas.append(sigma[0])
+        return exact.fn(x, sigma)
+
+    score = fl.ExternalScore(counted, 6, 2, ISING, sigma_range=(0.01, 3))
+    target = lattice.Ising(ISING.graph, 0.35, field=0.2)
+    listed.assert_follows(fl.sample(target, score, control=control, **SIZE), weights_of(target))
+    assert len(sigmas) == (SIZE["steps"] + 1) * (2 if control == "heu" else 1)
+    assert (min(sigmas), max(sigmas)) == (0.01, 3)
+
+
+@pytest.mark.parametrize("model", [ISING, POTTS])
+def test_a_tilt_of_a_known_model_is_exact_and_sees_its_values(model):
+    def first_is_one(x):
+        assert np.isin(x, model.values).all()
+        return 0.7 * (x[:, 0] == 1)
+
+    run = fl.sample(fl.Tilt(1.5, first_is_one), score_of(model, "wrong"), **SIZE)
+    listed.assert_follows(
+        run, listed.tilted(weights_of(model), 1.5, lambda x: 0.7 * (x[:, 0] == 1))
+    )
+    np.testing.assert_array_equal(run.energy, model.energy(run.spins))
+    assert "model" not in run.attrs
+    assert {"reward", "log_z", "energy_per_site"} <= set(lattice.summary(run))
+
+
+def test_products_and_guidance():
+    first, second = listed.exact_score(LAW), listed.exact_score(OTHER)
+    run = fl.sample(fl.Tilt(), fl.guidance(first, second, 2), **SIZE)
+    listed.assert_follows(run, OTHER**2 / LAW)
+    run = fl.sample(fl.Tilt(0.5, reward), fl.Product([first, second], [1, 2]), **SIZE)
+    listed.assert_follows(run, listed.tilted(LAW * OTHER**2, 0.5, reward))
+
+
+def test_strong_inpainting_and_a_hard_constraint():
+    seen = fl.Inpainting([2, 0, 1], [True, False, True], sigma=0.1)
+    run = fl.sample(fl.Tilt(reward=seen), listed.exact_score(LAW), **SIZE)
+    assert listed.total_variation(run, listed.tilted(LAW, 1, seen)) < 0.04  # 3 likely states
+
+    def ends_agree(x):
+        return np.where(x[:, 0] == x[:, -1], 0, -np.inf)
+
+    run = fl.sample(fl.Tilt(reward=ends_agree), score_of(POTTS, "wrong"), **SIZE)
+    listed.assert_follows(run, listed.tilted(weights_of(POTTS), 1, ends_agree))
+    assert lattice.summary(run).reward.sel(statistic="mean") == 0
+
+
+def test_the_papers_weights_are_right_for_a_right_score_only():
+    target = lattice.Ising(ISING.graph, 0.33, field=0.2)
+    options = {"scheme": "paper", "control": "vcg", "steps": 200, "particles": 128, "rng": 1}
+    right, wrong = (fl.sample(target, score_of(ISING, q), **options) for q in ("exact", "wrong"))
+    listed.assert_follows(right, weights_of(target))
+    assert listed.total_variation(wrong, weights_of(target)) > 0.3
+    assert "log_z" not in wrong
+    assert wrong.attrs["accuracy"] == "only as good as the score"
+
+
+def test_another_rate_only_rescales_sigma():
+    ratios = listed.exact_ratios(LAW)
+    rescaled = fl.ExternalScore(lambda x, sigma: ratios(x, 3 * sigma), 3, 3, rate=1)
+    listed.assert_follows(fl.sample(fl.Tilt(2), rescaled, **SIZE), LAW**2)
+
+
+def test_a_planned_run_repeats_whatever_the_batch(tmp_path):
+    target = fl.Tilt(1.2, reward)
+    run = fl.sample(target, listed.exact_score(LAW), rng=4, output=tmp_path / "run.nc")
+    again = fl.sample(target, listed.exact_score(LAW, batch=5), rng=4, threads=1)
+    assert run.converged
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "run.nc"), again)
