@@ -25,7 +25,7 @@ from .spin_walker import annealing_exponent
 from .token_results import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from .walker import Level, Limits, Rates, Walker
 
-HANDOVER = 4.0  # the known law's share of log p grows as this power of e^(−σ)
+HANDOVER = 8.0  # the known law's share of log p grows as this power of e^(−σ)
 NOMINAL_STRENGTH = 0.01  # tells the controls that there is a reward, whose size is unknown
 MOST_EDGES = 1e9  # a plan's cap: some minutes of a small network
 
