@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from lattice.datasets import COMPRESSED, SAMPLE_DIMS
-from lattice.runtime import store
+from lattice.datasets import SAMPLE_DIMS
 
 from ..controls.rule import Regime
 from ..kernels.edges import Edge, make_edge
+from ..paths.token_results import from_tokens
 from ..paths.walker import Level
 from ..smc.path import Floats
 from ..smc.resampling import normalise
@@ -65,20 +65,13 @@ class Listing:
 
     def _rewards(self, target: Tilt) -> Floats:
         """r on all states. Where it may not see the masks, log E[e^r] over what they hide."""
-        sees_masks = getattr(target.reward, "sees_masks", False)
-        tokens = self.tokens if sees_masks else self.tokens[self.complete]
-        reward = target.rewards(tokens.astype(np.int64))
-        if reward.shape != (len(tokens),) or not (reward < np.inf).all():
-            raise ValueError(
-                f"reward must give {len(tokens)} numbers for {len(tokens)} states, none of them "
-                f"NaN or +inf, got shape {reward.shape} and a largest of {reward.max():g}"
-            )
-        if len(reward) == len(self.tokens):
-            return reward
+        if target.checked is None or target.checked.sees_masks or not self.chain.masked:
+            return target.rewards(self.tokens)
+        reward = target.rewards(self.tokens[self.complete])
         log_p = floored_log(self.chain.law)
         filled = _marginals(log_p + reward.reshape(log_p.shape)) - _marginals(log_p)
         filled[self.complete] = reward
-        return filled if self.rewarded else np.zeros_like(filled)
+        return filled
 
     @property
     def log_z(self) -> float:
@@ -109,10 +102,7 @@ class Listing:
     def describe(self, tokens: NDArray[Any]) -> xr.Dataset:
         """`tokens` [chain, draw, position] as samples, with the tables that they came from."""
         chain = self.chain
-        dataset = xr.Dataset(
-            {"tokens": xr.Variable((*SAMPLE_DIMS, "position"), tokens, encoding=COMPRESSED)},
-            attrs={"states": chain.states, "noise": chain.noise, "gamma": self.gamma},
-        )
+        dataset = from_tokens(tokens, chain.states)
         dataset["law"] = self.table(chain.noised(0).ravel())
         if chain.error is not None:
             dataset["score_error"] = ("noised_state", chain.error.ravel())
@@ -120,7 +110,7 @@ class Listing:
             dataset["reward_table"] = ("noised_state", self.reward)
             index = np.ravel_multi_index(tuple(np.moveaxis(tokens, -1, 0)), chain.shape)
             dataset["reward"] = (SAMPLE_DIMS, self.reward[index])
-        return dataset.assign_attrs(store.stamp("samples"), score=repr(chain))
+        return dataset.assign_attrs(score=repr(chain), noise=chain.noise, gamma=self.gamma)
 
 
 def probabilities(log_weight: Floats) -> Floats:

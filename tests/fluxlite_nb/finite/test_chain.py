@@ -47,8 +47,7 @@ def test_a_reward_sees_masks_only_if_it_asks():
         return np.zeros(len(x))
 
     fl.exact_law(fl.Tilt(reward=reward), small_chain("masked"))
-    reward.sees_masks = True
-    fl.exact_law(fl.Tilt(reward=reward), small_chain("masked"))
+    fl.exact_law(fl.Tilt(reward=fl.Reward(reward, sees_masks=True)), small_chain("masked"))
     assert largest == [2, 3]
 
 
