@@ -63,7 +63,7 @@ def patch_model(x, theta, rate):
 
 
 def look(x, score, target, level):
-    """log q, g⁰, ρ, and the rates out and back of the bases backward, anneal, anchor, energy flux."""
+    """log q, g⁰, ρ, and the rates both ways of backward, anneal, anchor and energy flux."""
     gamma, field = target.beta / score.trained_on.beta, target.beta * float(target.field)
     log_p, log_p_rate, log_odds = patch_model(x, *score.coefficients(level.sigma))
     reward = field * x.sum(axis=(1, 2))

@@ -45,11 +45,6 @@ def tilted(edge: Edge) -> Any:
     return edge.kappa * edge.ratio
 
 
-def source_flux(edge: Edge) -> Any:
-    """Flux towards the states whose probability grows fastest."""
-    return edge.ratio / (1 + edge.ratio) * np.maximum(edge.drift, 0)
-
-
 def reward_flux(edge: Edge) -> Any:
     """Flux up the reward."""
     return edge.ratio / (1 + edge.ratio) * np.maximum(edge.reward, 0)
@@ -70,7 +65,6 @@ BASES: dict[str, Basis] = {
         energy_flux,
         reallocation,
         tilted,
-        source_flux,
         reward_flux,
         density_flux,
     )

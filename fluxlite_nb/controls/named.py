@@ -29,11 +29,15 @@ class VCG:
     penalty : float, optional
         The pull towards the anchor at the end of the path. By default it is the paper's: 10⁴·β_r²
         where the target is both annealed and tilted, and else 0.
+    sweep : bool
+        Whether to end each exact step with a Markov sweep that keeps the path's law. Only the
+        built-in score allows one.
     """
 
     bases: str | Basis | Sequence[str | Basis] = "augmented"
     damping: float = 1.0
     penalty: float | None = None
+    sweep: bool = False
 
     def __post_init__(self) -> None:
         checks.number("damping", self.damping, 0, 1)
@@ -59,11 +63,11 @@ class VCG:
         joint = regime.gamma != 1 and bases.anchor in chosen
         default = PAPER_PENALTY * regime.strength**2 if joint else 0.0
         penalty = default if self.penalty is None else self.penalty
-        return Rule(chosen, damping=self.damping, penalty=penalty)
+        return Rule(chosen, damping=self.damping, penalty=penalty, sweep=self.sweep)
 
     def __repr__(self) -> str:
         names = [getattr(entry, "__name__", entry) for entry in self._entries]
-        return f"VCG(bases={names}, damping={self.damping}, penalty={self.penalty})"
+        return f"VCG({names}, damping={self.damping}, penalty={self.penalty}, sweep={self.sweep})"
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ def rule_for(control: Any, regime: Regime) -> Rule:
     if control in ("fkc", "pg"):
         guided = bases.anchor if regime.gamma >= 0 else bases.tilted
         return Rule((guided,), fixed=(1.0,), weighted=control == "fkc")
-    built: Any = {"auto": VCG("auto", penalty=0), "vcg": VCG(), "heu": HEU()}[control]
+    built: Any = {"auto": VCG("auto", penalty=0, sweep=True), "vcg": VCG(), "heu": HEU()}[control]
     return built.rule(regime)
 
 
@@ -114,7 +118,8 @@ def _expand(entry: str | Basis, regime: Regime) -> list[Basis]:
     if entry in BASES:
         return [BASES[entry]]
     if entry == "auto":
-        return [bases.backward, bases.tilted, bases.source_flux, bases.density_flux]
+        own = [bases.backward, bases.tilted, bases.reward_flux, bases.density_flux]
+        return own + [bases.energy_flux] * regime.has_energy
     library: list[Basis] = [bases.backward]
     if regime.gamma != 1 or not regime.strength:
         library.append(bases.anneal)

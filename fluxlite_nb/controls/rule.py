@@ -32,6 +32,8 @@ class Rule:
     penalty: float = 0.0
     """The pull towards the anchor at the end of the path; it grows as the ramp squared."""
     weighted: bool = True
+    sweep: bool = False
+    """Whether each step ends with a Markov sweep that keeps q, where the score allows one."""
 
     @property
     def names(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.graphs import Graph
 from lattice.runtime.blocks import cast, load, store
 from lattice.runtime.jit import kernel
 
@@ -19,6 +20,15 @@ class Couplings(NamedTuple):
     """βJ, as [site, k]."""
     reward_bond: NDArray[np.float32]
     reward_field: NDArray[np.float32]
+
+
+def couplings_on(graph: Graph, energy_bond: Any, reward_bond: Any, reward_field: Any) -> Couplings:
+    """Lay out terms that are numbers, or given for each edge or site of a torus."""
+    edge = graph.adjacency.edge.reshape(-1, 4)
+    bonds = (np.broadcast_to(bond, graph.n_edges)[edge] for bond in (energy_bond, reward_bond))
+    terms = (*bonds, np.broadcast_to(reward_field, graph.n_sites))
+    rounded = (term.round(12).astype(np.float32) for term in terms)  # so that none is truly none
+    return Couplings(graph.adjacency.neighbours.reshape(-1, 4), *rounded)
 
 
 @kernel

@@ -42,7 +42,8 @@ class Polynomials(NamedTuple):
 
 
 @borrowing_formula
-def _sum_up(spins: Any, block: int, net: Network, sums: Any) -> None:
+def sum_up(spins: Any, block: int, net: Network, sums: Any) -> None:
+    """Fill in `sums` [node, lane] for one block."""
     for site in range(net.bounds[1]):
         store(sums, site, cast(load(spins, (block, site)), np.int16))
     link = np.uint32(0)
@@ -107,7 +108,7 @@ def evaluate_patches(
     sums = np.empty((net.bounds[-1], LANES), np.int16)
     changes = np.empty((net.bounds[-1], 2, LANES), np.float32)
     for block in range(first, last):
-        _sum_up(spins, block, net, sums)
+        sum_up(spins, block, net, sums)
         for layer, form in enumerate(c.form):
             if form != BARE:
                 nodes = (net.bounds[layer], net.bounds[layer + 1])

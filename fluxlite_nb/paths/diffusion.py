@@ -1,4 +1,4 @@
-"""The diffusion path q ∝ p_σ^γ·e^(ramp·r) under uniform noise, with exact or first-order weights."""
+"""The diffusion path q ∝ p_σ^γ·e^(ramp·r) under uniform noise, in two schemes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +22,11 @@ class Frozen(NamedTuple):
 
     theta: Floats
     centre: Floats
+
+    @classmethod
+    def of(cls, history: Mapping[str, NDArray[Any]]) -> "Frozen":
+        """The choices of a pilot's first chain."""
+        return cls(history["theta"][0], history["centre"][0])
 
 
 @dataclass
@@ -116,6 +121,10 @@ class ExactDiffusion(DiffusionPath):
         log_backward = self.walker.weigh(state, rates._replace(level=there, centre=after), swarm)
 
         gain = state["log_q"] - log_q + log_backward - log_forward
+        if self.rule.sweep and self.walker.sweep(state, there, step, swarm):
+            source = state["source"]  # θ is fitted to it and the divergences, taken at one state
+            self._evaluate(state, step + 1, swarm)
+            state["source"] = source
         notes = {"theta": theta, "centre": np.stack([before, after], axis=1)}
         return Move(state, self._gain(gain), notes | self.walker.notes(state, weight))
 

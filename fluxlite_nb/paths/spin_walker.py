@@ -12,55 +12,58 @@ from lattice.runtime import streams
 from lattice.runtime.blocks import LANES, aligned, pack, take, unpack
 
 from ..controls.rule import Regime
-from ..kernels.couplings import Couplings, couple
+from ..kernels.couplings import couple, couplings_on
 from ..kernels.flips import Neighbourhood, Step, flip_kernels
+from ..kernels.gibbs import Law, sweep
 from ..kernels.noise import random_spins
-from ..rewards import soften
+from ..rewards import Inpainting, soften
 from ..scores import patch
+from ..scores.families import layout
 from ..smc.path import START, Floats, State, Swarm
-from ..targets import Tilt
+from ..targets import SPINS, Tilt
 from .walker import Level, Rates, Walker
+
+SWEEP = START + 1  # one more purpose for random numbers
 
 
 class SpinWalker(Walker):
     """Steers a patch score to an Ising model, or to a tilt of its own law.
 
     An Ising target is the tilt whose reward is all that p^γ leaves over, so the path ends on it
-    exactly, whatever its couplings and fields.
+    exactly, whatever its couplings and fields, and whatever γ. A γ above 1 leads to states that
+    the data never showed, where the score is guesswork: `cautious` leaves that part to the reward.
     """
 
     states = 2
 
-    def __init__(self, target: Any, score: patch.PatchScore) -> None:
+    def __init__(self, target: Any, score: patch.PatchScore, cautious: bool = False) -> None:
         self.target = target
-        if isinstance(target, Tilt):
-            self.score, self.gamma = score, float(target.gamma)
-            self.normalised = score.trained_on is not None
-            strength = float(target.reward is not None)
-        else:
-            self.score = _checked(target, score)
-            self.gamma, strength = annealing_exponent(target, self.score.trained_on), 0.0
+        self.tilt = target if isinstance(target, Tilt) else Tilt()
+        self.score = score if target is self.tilt else _checked(target, score)
         self.graph, self.sites = self.score.graph, self.score.graph.n_sites
-        self.couplings = self._couplings()
-        strength += abs(self.couplings.reward_field).max() + abs(self.couplings.reward_bond).max()
-        has_energy = bool(self.couplings.energy_bond.any())
-        self.regime = Regime(self.gamma, float(strength), self.sites, has_energy)
-        self.attrs = {"gamma": self.gamma, "score": repr(score)}
+        self.normalised = score.trained_on is not None
 
-    def _couplings(self) -> Couplings:
-        known = self.score.trained_on or lattice.Ising(self.graph, beta=0)
-        trained = self.gamma * known.beta * np.array([known.coupling, known.field])
-        bond, field = trained
-        if not isinstance(self.target, Tilt):
-            bond, field = (
-                self.target.beta * self.target.coupling,
-                self.target.beta * self.target.field,
-            )
-        adjacency = self.graph.adjacency
-        bonds = np.broadcast_to(bond, self.graph.n_edges)[adjacency.edge].reshape(-1, 4)
-        terms = (bonds, bonds - trained[0], np.broadcast_to(field - trained[1], self.sites))
-        exact = (term.round(12).astype(np.float32) for term in terms)  # so that 0 is no reward
-        return Couplings(adjacency.neighbours.reshape(-1, 4), *exact)
+        trained = _pulls(self.score.trained_on or lattice.Ising(self.graph, beta=0))
+        if target is self.tilt:
+            self.gamma = float(target.gamma)
+            wanted = (self.gamma * trained[0], self.gamma * trained[1])
+        else:
+            wanted = _pulls(target)
+            self.gamma = annealing_exponent(target, self.score.trained_on)
+        if cautious and self.normalised:
+            self.gamma = min(max(self.gamma, 0.0), 1.0)
+        left = [want - self.gamma * have for want, have in zip(wanted, trained, strict=True)]
+        self.constant, self.opaque = 0.0, self.tilt.reward is not None
+        if isinstance(self.tilt.reward, Inpainting):  # a field on the observed sites
+            down, up = self.tilt.reward.table(self.sites, SPINS).astype(float).T
+            left[1] = left[1] + (up - down) / 2
+            self.constant, self.opaque = (up + down).sum() / 2, False
+        self.couplings = couplings_on(self.graph, wanted[0], *left)
+
+        strength = abs(self.couplings.reward_field).max() + abs(self.couplings.reward_bond).max()
+        strength += self.opaque
+        self.regime = Regime(self.gamma, float(strength), self.sites, bool(np.any(wanted[0])))
+        self.attrs = {"gamma": self.gamma, "score": repr(score)}
 
     def draw(self, swarm: Swarm) -> State:
         spins = random_spins(swarm.keys(0, START), self.sites, swarm.workers)
@@ -84,11 +87,11 @@ class SpinWalker(Walker):
 
     def _reward(self, state: State, swarm: Swarm) -> Floats:
         """Fill in each flip's changes of reward and energy, and return the reward."""
-        reward = self._launch(couple, state, swarm, self.couplings)
-        if isinstance(self.target, Tilt) and self.target.reward is not None:
+        reward = self._launch(couple, state, swarm, self.couplings) + self.constant
+        if self.opaque:
             x = self.values(state, swarm)
-            reward += self.target.rewards(x)
-            state["reward"] = pack(self.target.flips(x), np.float32)
+            reward += self.tilt.rewards(x)
+            state["reward"] = pack(self.tilt.flips(x), np.float32)
         return reward
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
@@ -102,6 +105,17 @@ class SpinWalker(Walker):
     def balance(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
         source = self._diverge(flip_kernels(rates.bases).balance, state, rates, swarm)
         return source + state["reward_rate"]
+
+    def sweep(self, state: State, level: Level, step: int, swarm: Swarm) -> bool:
+        if self.opaque:
+            return False  # a reward that is not compiled in cannot be asked after every site
+        laid, spins = layout(self.graph.shape), state["spins"]
+        log_odds = laid.log_odds(self.gamma * self.score.coefficients(level.sigma)[0])
+        odd = bool(log_odds[:, ::2].any())
+        law = Law(laid.network, laid.holders, log_odds, odd, np.float32(level.ramp))
+        keys = streams.pack_keys(swarm.keys(step, SWEEP))
+        swarm.workers.launch(sweep, len(spins), spins[0].size, spins, law, self.couplings, keys)
+        return True
 
     def _diverge(self, loop: Any, state: State, rates: Rates, swarm: Swarm) -> Floats:
         sums = aligned((len(state["spins"]), len(rates.bases), LANES), np.float32)
@@ -142,8 +156,8 @@ class SpinWalker(Walker):
         dataset = datasets.from_spins(values, self.graph)
         if self.score.trained_on:
             dataset["energy"] = (datasets.SAMPLE_DIMS, self.score.trained_on.energy(values))
-        if self.target.reward is not None:
-            rewards = self.target.rewards(values.reshape(-1, self.sites))
+        if self.tilt.reward is not None:
+            rewards = self.tilt.rewards(values.reshape(-1, self.sites))
             dataset["reward"] = (datasets.SAMPLE_DIMS, rewards.reshape(values.shape[:2]))
         return dataset
 
@@ -152,6 +166,11 @@ def annealing_exponent(target: Any, trained_on: Any) -> float:
     """The γ for which p^γ has the target's mean coupling, or 1 if the score knows no coupling."""
     trained = trained_on.beta * np.mean(trained_on.coupling)
     return max(0.0, round(target.beta * np.mean(target.coupling) / trained, 14)) if trained else 1.0
+
+
+def _pulls(model: lattice.Ising) -> tuple[Any, Any]:
+    """βJ and βh."""
+    return model.beta * model.coupling, model.beta * model.field
 
 
 def _checked(target: Any, score: patch.PatchScore) -> patch.PatchScore:

@@ -41,7 +41,7 @@ class Limits(NamedTuple):
     pilot_particles: int = 512
     fewest_particles: int = 128
     most_steps: int = 4096
-    most_updates: float = 2e10
+    most_updates: float = 1e10
     """A plan's cap, in site updates: a few minutes."""
 
 
@@ -89,6 +89,10 @@ class Walker(ABC):
     @abstractmethod
     def balance(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
         """g⁰ as the paper takes it, from the score's ratios alone."""
+
+    def sweep(self, state: State, level: Level, step: int, swarm: Swarm) -> bool:
+        """Make moves that keep q, if there are cheap ones, and say whether there were."""
+        return False
 
     @abstractmethod
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:

@@ -20,6 +20,9 @@ KNOTS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98
 SITES_PER_KNOT = 2**19
 # Without the ridge the loss looks as good, but ordered states that the data never show blow up.
 RIDGE = 1e-4
+# Distant spins inform a site only through noisy ones between, so wide patches fade as a nears 1.
+# Their ridge grows as this power of a/(1 − a), which keeps sampling noise out of them.
+FADING = np.array([{"5x5": 2, "10x10": 3}.get(name, 0) for name, _ in FEATURES])
 
 
 def fit(
@@ -55,7 +58,8 @@ def fit(
             clean = _draw(data, graph, random)
             noisy = np.where(random.random(clean.shape, np.float32) < (1 - a) / 2, -clean, clean)
             design = _half_log_odds(graph, pack(noisy), used, workers)
-            theta[knot, used] = guess = _minimise(design, a * pack(clean).ravel(), guess)
+            ridge = RIDGE * max(1, a / (1.01 - a)) ** FADING[used]
+            theta[knot, used] = guess = _minimise(design, a * pack(clean).ravel(), ridge, guess)
     return PatchScore(graph, model, KNOTS, theta)
 
 
@@ -115,15 +119,15 @@ def _half_log_odds(
     return design.reshape(len(design), -1)
 
 
-def _minimise(design: NDArray[np.float32], signal: Floats, theta: Floats) -> Floats:
+def _minimise(design: NDArray[np.float32], signal: Floats, ridge: Floats, theta: Floats) -> Floats:
     """Newton's method on the mean of cosh 2h − u·sinh 2h − 2hu, where u = a·x₀ is the `signal`."""
     u = signal.astype(np.float32)
     for _ in range(100):
         grow = np.exp(2 * theta.astype(np.float32) @ design)
         up, down = (1 - u) * grow, (1 + u) / grow
-        gradient = design @ (up - down - 2 * u) / len(u) + RIDGE * theta
+        gradient = design @ (up - down - 2 * u) / len(u) + ridge * theta
         scaled = design * np.sqrt(2 * (up + down) / len(u))
-        step = np.linalg.solve(scaled @ scaled.T + RIDGE * np.eye(len(theta)), gradient)
+        step = np.linalg.solve(scaled @ scaled.T + np.diag(ridge), gradient)
         # The quadratic model of e^2h holds only while no site's h moves far.
         reach = np.abs(step.astype(np.float32) @ design).max()
         theta = theta - step / max(1.0, reach)

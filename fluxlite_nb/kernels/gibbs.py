@@ -1,0 +1,92 @@
+"""A sweep of single flips that keeps the path's law q exactly.
+
+Moving all sites at once ignores how they interact, and the weights pay for that, so the rates of
+a step must stay small. One site at a time costs the weights nothing, and mixes far faster.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.jit import borrowing_formula, kernel
+from lattice.runtime.streams import lane_uniform
+
+from .couplings import Couplings
+from .patches import Network, sum_up
+
+HESITATION = 0.3  # 0 is Metropolis, which can cycle for ever, and 1 the slower heat bath
+
+
+class Holders(NamedTuple):
+    """The patches that hold each site. Those of layer l start at column `columns[l]`."""
+
+    nodes: NDArray[np.uint32]
+    columns: NDArray[np.int64]
+
+
+class Law(NamedTuple):
+    """q, less the couplings of its reward."""
+
+    network: Network
+    holders: Holders
+    log_odds: NDArray[np.float32]
+    odd: bool
+    """Whether the patches tell up from down."""
+    ramp: np.float32
+
+
+@borrowing_formula
+def _patch_log_odds(sums: Any, site: int, spin: Any, law: Law) -> Any:
+    total, c = cast(0, np.float32), law.log_odds
+    for layer in range(len(c)):
+        m1 = m2 = m3 = m5 = cast(0, np.float32)
+        first, last = law.holders.columns[layer], law.holders.columns[layer + 1]
+        for column in range(np.uint64(first), np.uint64(last)):
+            s = cast(load(sums, law.holders.nodes[site, column]) - spin, np.float32)
+            z = s * s
+            m1, m2, m3, m5 = m1 + s, m2 + z, m3 + s * z, m5 + (s * z) * z
+        total += c[layer, 1] * m1 + c[layer, 2] * m2 + c[layer, 3] * m3 + c[layer, 5] * m5
+        total += c[layer, 0] * (last - first)
+    return total
+
+
+@borrowing_formula
+def _reward_log_odds(sums: Any, site: int, terms: Couplings) -> Any:
+    pull = cast(terms.reward_field[site], np.float32)
+    for k in range(4):
+        pull += terms.reward_bond[site, k] * cast(load(sums, terms.neighbours[site, k]), np.float32)
+    return 2 * pull
+
+
+@borrowing_formula
+def _accepts(log_ratio: Any, uniform: Any) -> Any:
+    ratio = np.exp(log_ratio)
+    return uniform * (np.maximum(ratio, 1) + HESITATION * np.minimum(ratio, 1)) <= ratio
+
+
+@kernel
+def sweep(first: int, last: int, spins: Any, law: Law, terms: Couplings, keys: Any) -> None:
+    """Offer each site a flip in turn, and then the whole lattice."""
+    sites, sums = spins.shape[1], np.empty((law.network.bounds[-1], LANES), np.int16)
+    for block in range(first, last):
+        low, high = load(keys, (block, 0)), load(keys, (block, 1))
+        sum_up(spins, block, law.network, sums)
+        field_reward = cast(0, np.float32)
+        for site in range(sites):
+            spin = load(sums, site)
+            log_odds = _patch_log_odds(sums, site, spin, law)
+            log_odds += law.ramp * _reward_log_odds(sums, site, terms)
+            flips = _accepts(-cast(spin, np.float32) * log_odds, lane_uniform(low, high, site))
+            change = np.where(flips, -2 * spin, 0)
+            for column in range(law.holders.nodes.shape[1]):
+                node = law.holders.nodes[site, column]
+                store(sums, node, load(sums, node) + change)
+            field_reward += terms.reward_field[site] * cast(spin + change, np.float32)
+
+        # Single flips cannot cross between the two ordered states. Only a field tells them apart.
+        turns = lane_uniform(low, high, sites) * (1 + np.exp(2 * law.ramp * field_reward)) <= 1
+        for site in range(sites):
+            spin = cast(load(sums, site), np.int8)
+            store(spins, (block, site), spin if law.odd else np.where(turns, -spin, spin))

@@ -1,0 +1,113 @@
+"""Steer as far as is safe, and finish on the temperature path.
+
+Single flips build long-range order slowly, and a step with the score costs as much as tens of
+sweeps without it. So a large or critical lattice is steered to a higher temperature only.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+import lattice
+from lattice.runtime import streams
+
+from ..controls.named import rule_for
+from ..rewards import Inpainting
+from ..scores.patch import PatchScore
+from ..smc import driver
+from ..smc.outcome import collect
+from ..smc.path import Floats, Move, Path, State, Swarm
+from ..smc.planning import Pilot, Plan
+from ..smc.resampling import systematic
+from ..targets import SPINS, Tilt
+from .diffusion import ExactDiffusion, Frozen
+from .diffusion_plan import plan_diffusion
+from .spin_walker import SpinWalker
+from .temperature import Start, TemperaturePath
+from .temperature_plan import plan_temperature
+
+ALLOWANCE = 6e8  # looks at a site that steering all the way may take: some tens of seconds
+LEG_LOOKS = 2**17  # steps × sites of the steered leg, within these bounds on the steps:
+LEG_STEPS = (16, 128)
+LEG_VARIANCE = 0.4  # of a particle's log-weight
+LEG_PARTICLES = 64
+
+
+@dataclass
+class Handover(Path):
+    """`steered` ends where `annealed` begins."""
+
+    steered: ExactDiffusion
+    annealed: TemperaturePath
+
+    def __post_init__(self) -> None:
+        self.steps, self.sites = self.steered.steps + self.annealed.steps, self.steered.sites
+
+    def start(self, swarm: Swarm) -> Move:
+        return self.steered.start(swarm)
+
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        if step < self.steered.steps:
+            return self.steered.advance(state, step, weight, swarm)
+        if step == self.steered.steps:
+            state = self.annealed.adopt(state["spins"], swarm)
+        # This leg counts its steps from 0 again, so it needs random streams of its own.
+        own = replace(swarm, key=int(streams.derive(swarm.key, 2**62)))
+        return self.annealed.advance(state, step - self.steered.steps, weight, own)
+
+    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
+        return (self.steered if "log_q" in state else self.annealed).select(state, ancestors)
+
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        return self.annealed.values(state, swarm)
+
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        return self.annealed.describe(values)
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        cut = self.steered.steps
+        first = self.steered.report({name: array[:, :cut] for name, array in history.items()})
+        second = self.annealed.report({name: array[:, cut:] for name, array in history.items()})
+        both = first.pad(step=(0, self.steps - cut)).assign(second.pad(step=(cut, 0)).data_vars)
+        own = {"path": "diffusion, then temperature", "handover_beta": self.annealed.betas[0]}
+        return both.assign_attrs({**first.attrs, **second.attrs, **own})
+
+
+def plan_steering(target: Any, score: PatchScore, pilot: Pilot) -> Iterator[Plan]:
+    """Runs that steer the built-in score: all the way if that is affordable and works."""
+    settings = pilot.settings
+    if isinstance(target, Tilt) and not isinstance(target.reward, Inpainting):
+        target = target.guided(score.graph.n_sites, SPINS, settings.scheme)
+    walker = SpinWalker(target, score, cautious=settings.control == "auto")
+    free = settings.finish and settings.scheme == "exact" and not settings.steps
+    if not (free and isinstance(target, lattice.Ising)):
+        yield from plan_diffusion(walker, pilot)
+        return
+    yield from plan_diffusion(walker, pilot, ALLOWANCE)
+    steered, start = _safe_leg(target, score, pilot)
+    for plan in plan_temperature(target, pilot, start):
+        assert isinstance(plan.path, TemperaturePath)
+        yield plan._replace(path=Handover(steered, plan.path))
+
+
+def _safe_leg(
+    target: lattice.Ising, score: PatchScore, pilot: Pilot
+) -> tuple[ExactDiffusion, Start]:
+    """A short run to the lowest temperature at which its weights stay even, and its particles."""
+    steps = int(np.clip(LEG_LOOKS // target.graph.n_sites, *LEG_STEPS))
+    beta = 0.8 * target.beta
+    while True:
+        walker = SpinWalker(target.at(beta), score, cautious=True)
+        path = ExactDiffusion(walker, rule_for("auto", walker.regime), steps)
+        swarm = pilot.swarm(LEG_PARTICLES)
+        outcome = collect(path, swarm, pilot.watch(driver.run(path, swarm, threshold=0), steps))
+        weight = outcome.chain_weight[0]
+        variance = np.log(np.maximum(weight, 1e-300)).var()
+        if variance <= LEG_VARIANCE:
+            start = Start(beta, outcome.values[0, systematic(weight, 0.5)])
+            return replace(path, frozen=Frozen.of(outcome.history)), start
+        beta *= np.clip(np.sqrt(LEG_VARIANCE / variance), 0.3, 0.8)
