@@ -5,6 +5,9 @@ from .finite.population import distances as distances
 from .finite.population import exact_law as exact_law
 from .finite.population import propagate as propagate
 from .kernels.edges import Edge as Edge
+from .recording import trace_back as trace_back
+from .resuming import repeat as repeat
+from .resuming import resume as resume
 from .rewards import Inpainting as Inpainting
 from .rewards import Reward as Reward
 from .sampling import sample as sample
@@ -15,4 +18,5 @@ from .scores.patch import PatchScore as PatchScore
 from .scores.patch import load_score as load_score
 from .scores.products import Product as Product
 from .scores.products import guidance as guidance
+from .sweeps.running import sweep as sweep
 from .targets import Tilt as Tilt

@@ -12,22 +12,21 @@ from lattice.models import Model
 from lattice.runtime import checks, store
 
 from .controls.named import HEU, VCG
-from .scores.fitting import fit
-from .scores.patch import PatchScore, load_score, require_torus
+from .scores.patch import load_score
+from .scores.training import Untrained
 
 AXES = {"chain": 1, "cubic": 3}  # other kinds have two
-TRAINING_SIDE, TRAINING_SAMPLES = 16, 4000
 
 
 def build_run(settings: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-    """The target, score and options of `sample`. A score yet to `train` comes as its model."""
+    """The target, score and options of `sample`."""
     rest = dict(settings)
     target = rest.pop("target", None) or call_with(build_model, rest)
     score, train_beta = rest.pop("score", None), rest.pop("train_beta", None)
     if train_beta is not None:
         if score is not None:
             raise ValueError("give either a score or train_beta, not both")
-        score = training_model(target, train_beta)
+        score = Untrained.for_target(target, train_beta)
     elif isinstance(score, str | os.PathLike):
         score = load_score(score)
     rest["control"] = call_with(build_control, rest)
@@ -58,7 +57,7 @@ def build_graph(name: str | int, periodic: bool = True) -> Graph:
 
 def build_model(
     *,
-    beta: float,
+    beta: Any = None,
     lattice: str | int | None = None,
     periodic: bool = True,
     coupling: Any = 1.0,
@@ -97,22 +96,3 @@ def build_control(
     if control == "heu" and list(given) == ["damping"]:
         return HEU(**given)
     raise ValueError(f"control {control!r} takes no {' or '.join(given)}: use control 'vcg'")
-
-
-def training_model(target: Any, train_beta: float) -> lat.Ising:
-    """The model to train a score for `target` on: in no field, and on a small even torus."""
-    if not isinstance(target, lat.Ising):
-        raise ValueError(f"train_beta needs an Ising target, got {target!r}: sample with no score")
-    require_torus(target.graph, "the target's lattice")
-    small = all(side <= TRAINING_SIDE and side % 2 == 0 for side in target.graph.shape)
-    return lat.Ising(
-        target.graph if small else lat.square(TRAINING_SIDE),
-        checks.number("train_beta", train_beta, least=0),
-        coupling=1.0 if target.coupling.ndim else target.coupling,
-    )
-
-
-def train(model: lat.Ising, progress: bool | None = None, threads: int | None = None) -> PatchScore:
-    """Draw samples of `model` and fit a score to them. One model always gives the same score."""
-    data = lat.reference(model, TRAINING_SAMPLES, progress=progress, rng=0, threads=threads)
-    return fit(data, threads=threads)

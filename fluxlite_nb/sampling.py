@@ -1,22 +1,24 @@
 """`sample`: plan a run, make it, and check it."""
 
-from dataclasses import fields
-from typing import Any
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, Self
 
 import xarray as xr
 
-from lattice.runtime import store, streams
+from lattice.runtime import journal, store, streams
 from lattice.runtime.devices import resolve_device
-from lattice.runtime.progress import progress_bar
-from lattice.runtime.threads import Workers
+from lattice.runtime.threads import Workers, resolve_threads
 
-from . import routes
+from . import executors, routes
+from .following import Course, Follower
+from .jobs import Job
 from .results import assemble
+from .scores.training import Untrained
 from .settings import Settings
-from .smc import convergence, driver
-from .smc.outcome import Outcome, collect
-from .smc.path import Swarm
-from .smc.planning import FINAL, Pilot, Plan
+from .smc import convergence
+from .smc.planning import FINAL, Pilot
 
 
 def sample(
@@ -32,12 +34,14 @@ def sample(
     moves: str | None = None,
     finish: str | None = "auto",
     ess_threshold: float = 0.5,
+    record: int | None = None,
     output: store.StrPath | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
     rng: streams.Seed = None,
     threads: int | None = None,
     device: str = "auto",
+    executor: Executor | None = None,
 ) -> xr.Dataset:
     """Draw weighted samples of `target`, and estimate its log Z, by sequential Monte Carlo.
 
@@ -64,8 +68,12 @@ def sample(
         Whether a steered run may end on the temperature path. A named control implies None.
     ess_threshold : float
         A chain resamples when its ESS falls below this share of its particles.
+    record : int, optional
+        How many frames of the particles to keep, at most one a step. See `trace_back`.
     output : path, optional
-        A netCDF file to write. One that exists is replaced only with `overwrite`.
+        A netCDF file that frames stream to. The run then keeps checkpoints, for `resume`.
+    overwrite : bool
+        Whether `output` may replace a file, or a cut run.
     progress : bool, optional
         Whether to show a progress bar; by default, on a terminal.
     rng : int or numpy.random.Generator, optional
@@ -73,57 +81,74 @@ def sample(
     threads : int, optional
         By default, all cores.
     device : {"auto", "cpu", "cuda"}
+    executor : concurrent.futures.Executor, optional
+        Runs each chain as a task, on one thread unless `threads` is given. The result is the same.
 
     Returns
     -------
     xarray.Dataset
         Always average with its `weight`. If `converged` is false, the attribute `reason` says why.
     """
-    settings = check(
-        target,
-        control=control,
-        scheme=scheme,
-        particles=particles,
-        chains=chains,
-        steps=steps,
-        tolerance=tolerance,
-        moves=moves,
-        finish=finish,
-        ess_threshold=ess_threshold,
-        output=output,
-        overwrite=overwrite,
-        rng=rng,
-        device=device,
-    )
-    with Workers(threads) as workers:
-        pilot = Pilot(settings, workers, progress)
-        for attempt, plan in enumerate(routes.plans(target, score, pilot)):
-            key = int(streams.derive(settings.seed, FINAL, attempt))
-            swarm = Swarm(key, range(chains), plan.particles, workers)
-            outcome = _follow(plan, swarm, settings, progress)
-            faults = convergence.faults(outcome, plan.path, settings)
-            if not faults:
-                break
-    caveats = [plan.path.caveat] if plan.path.caveat else []
-    run = assemble(outcome, plan, settings, caveats + faults)
-    if output is not None:
-        store.save(run, output, overwrite)
-    return run
+    job = check(target, score, locals())
+    means = Means.checked(executor, progress, threads)
+    with journal.begin(output, overwrite, job.as_dataset) as kept:
+        return perform(job, kept, means)
 
 
-def _follow(plan: Plan, swarm: Swarm, settings: Settings, progress: bool | None) -> Outcome:
-    clouds = driver.run(plan.path, swarm, settings.ess_threshold)
-    return collect(plan.path, swarm, progress_bar("sampling", progress, plan.path.steps, clouds))
+class Means(NamedTuple):
+    """How a job is run. None of it changes the result."""
+
+    executor: Executor | None
+    progress: bool | None
+    threads: int
+    task_threads: int
+
+    @classmethod
+    def checked(cls, executor: Executor | None, progress: bool | None, threads: int | None) -> Self:
+        executors.check_executor(executor)
+        own = resolve_threads(threads)
+        return cls(executor, progress, own, 1 if executor and threads is None else own)
 
 
-def check(target: Any, **given: Any) -> Settings:
-    """The settings for these options of `sample`, or an error, before any work is done."""
-    options = sample.__kwdefaults__ | given
+def check(target: Any, score: Any, given: Mapping[str, Any]) -> Job:
+    """The job for these options of `sample`, or an error, before any work is done."""
+    options = {**(sample.__kwdefaults__ or {}), **given}
     if options["control"] != "auto" and options["finish"] == "auto":
         options["finish"] = None
     options["seed"] = streams.resolve_seed(options["rng"])
     settings = Settings(**{field.name: options[field.name] for field in fields(Settings)})
+    job = Job(target, score, settings, 0 if options["record"] is None else options["record"])
     resolve_device(options["device"])
     if options["output"] is not None:
         store.check_output(options["output"], options["overwrite"])
-    return settings
+    job.require_least_room(options["output"])
+    return job
+
+
+def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
+    """Make ever stronger runs until one passes its checks, from wherever the journal has got to.
+
+    Plans follow from the seed, so a resumed run just plans again.
+    """
+    if isinstance(job.score, Untrained):
+        job = replace(job, score=job.score.train(means.progress, means.threads))
+    settings, first = job.settings, int((kept.recall("attempt") or {"number": 0})["number"])
+    with Workers(means.threads) as workers:
+        plans = routes.plans(job.target, job.score, Pilot(settings, workers, means.progress))
+        for attempt, plan in enumerate(plans):
+            if attempt < first:
+                continue
+            if attempt:
+                kept.keep("attempt", {"number": attempt})
+                kept.forget(f"{attempt - 1}-")
+            path, key = plan.path, int(streams.derive(settings.seed, FINAL, attempt))
+            frames = min(job.record, path.steps)
+            job.require_room(plan.particles, path.steps, path.sites, frames, kept.output)
+            chains = range(settings.chains)
+            course = Course(path, key, chains, plan.particles, settings.ess_threshold, frames)
+            follower = Follower(course, kept, f"{attempt}-", workers)
+            outcome = follower.follow(means.executor, means.task_threads, means.progress)
+            if not (faults := convergence.faults(outcome, path, settings)):
+                break
+    run = assemble(outcome, plan, settings, ([path.caveat] if path.caveat else []) + faults)
+    return kept.finish(*follower.film.attach(run.assign_attrs(request=job.as_json()), outcome))

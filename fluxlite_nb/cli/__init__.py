@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from typing import NoReturn
 
 import click
@@ -11,7 +12,14 @@ from .tables import BAD_INPUT, FAILED, INTERRUPTED
 
 
 @click.group(
-    commands=[samplers.sample, samplers.reference, samplers.fit, analysis.summary],
+    commands=[
+        samplers.sample,
+        samplers.reference,
+        samplers.fit,
+        samplers.resume,
+        samplers.sweep,
+        analysis.summary,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="fluxlite-nb")
@@ -30,15 +38,16 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         error.show()
         sys.exit(BAD_INPUT)
     except click.ClickException as error:
-        _fail(error.format_message(), BAD_INPUT)
+        _fail(error.format_message(), error, BAD_INPUT)
     except (ValueError, TypeError, OSError) as error:
-        _fail(str(error), BAD_INPUT)
-    except (FloatingPointError, MemoryError) as error:
-        _fail(str(error), FAILED)
-    except click.Abort:
-        _fail("interrupted", INTERRUPTED)
+        _fail(str(error), error, BAD_INPUT)
+    except (FloatingPointError, MemoryError, BrokenExecutor) as error:
+        _fail(str(error) or "out of memory", error, FAILED)
+    except click.Abort as error:
+        _fail("interrupted", error.__cause__, INTERRUPTED)
 
 
-def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"error: {' '.join(message.split())}", err=True)
+def _fail(message: str, cause: BaseException | None, status: int) -> NoReturn:
+    line = ". ".join([message, *getattr(cause, "__notes__", ())])
+    click.echo(f"error: {' '.join(line.split())}", err=True)
     sys.exit(status)

@@ -37,19 +37,19 @@ from .options import FILE, given
     help="Whether a steered run may end on the temperature path.  [default: auto]",
 )
 @option("--ess-threshold", type=float, help="Resample under this ESS / particles.  [default: 0.5]")
+@option("--record", type=int, metavar="FRAMES", help="Keep this many frames of the trajectory.")
 @options.running
-def sample(**flags: Any) -> int:
+@options.executor("chains")
+def sample(workers: int | None, scheduler: str | None, **flags: Any) -> int:
     """Draw weighted samples and estimate log Z.
 
     With no score, the model is annealed from β = 0.
     """
-    from .. import recipes, sampling
+    from .. import executors, recipes
 
     target, score, rest = recipes.build_run(given(flags | {"bases": flags["bases"] or None}))
-    if isinstance(score, lat.Ising):
-        sampling.check(target, **rest)
-        score = recipes.train(score, flags["progress"], flags["threads"])
-    return tables.show(fl.sample(target, score, **rest), flags["output"])
+    with executors.opened(workers, scheduler) as executor:
+        return tables.show(fl.sample(target, score, executor=executor, **rest), flags["output"])
 
 
 @click.command()
@@ -103,3 +103,41 @@ def fit(data: str, lattice: str | None, output: str, overwrite: bool, **flags: A
     click.echo(f"{score}\nwrote {output}")
     if score.trained_on is None:
         click.echo("With no --beta, this score takes only an fl.Tilt as its target.", err=True)
+
+
+@click.command()
+@click.argument("output", type=click.Path(dir_okay=False))
+@options.threads
+@options.progress
+@options.executor("chains")
+def resume(output: str, workers: int | None, scheduler: str | None, **flags: Any) -> int:
+    """Finish the cut run or reference that was writing OUTPUT."""
+    from .. import executors
+
+    with executors.opened(workers, scheduler) as executor:
+        return tables.show(fl.resume(output, executor=executor, **flags), output)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@option(
+    "-o", "--output", type=click.Path(file_okay=False), help="[default: results/NAME for NAME.toml]"
+)
+@option("--overwrite", is_flag=True, help="Run the finished cells again too.")
+@options.threads
+@options.progress
+@options.executor("cells")
+def sweep(
+    file: str, output: str | None, workers: int | None, scheduler: str | None, **flags: Any
+) -> int:
+    """Run the grid of settings in the TOML FILE.
+
+    Cells that the output folder already holds are skipped.
+    """
+    from .. import executors
+    from ..sweeps.running import COMBINED
+
+    folder = Path(output or Path("results", Path(file).stem))
+    with executors.opened(workers, scheduler) as executor:
+        result = fl.sweep(file, output=folder, executor=executor, **flags)
+    return tables.show_sweep(result, str(folder / COMBINED))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 DONE, FAILED, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 0, 1, 2, 3, 130
 SETTINGS = ("path", "control", "chains", "particles", "steps", "samples", "burn_in", "thin", "seed")
+SWEEP_COLUMNS = ("log_z", "energy_per_site", "abs_magnetization_per_site", "correlation_mse")
 
 
 def show(
@@ -35,8 +36,32 @@ def show(
     return DONE if converged else NOT_CONVERGED
 
 
+def show_sweep(sweep: "xr.Dataset", output: str | None = None) -> int:
+    """Print a line for each cell of a sweep, and return the exit status."""
+    dims, failed = sweep["failed"].dims, sweep["failed"]
+    converged = sweep.get("converged", ~failed)
+    table = sweep[["failed"]].assign(converged=converged).to_dataframe(dims)[[]]
+    for name in (name for name in SWEEP_COLUMNS if name in sweep):
+        means, errors = sweep[name].values.ravel(), sweep.get(f"{name}_error")
+        if errors is None:
+            table[name] = [f"{mean:.3g}" for mean in means]
+        else:
+            table[name] = list(map(with_error, means, errors.values.ravel()))
+    table["status"] = ["" if good else "not converged" for good in converged.values.ravel()]
+    table.loc[failed.values.ravel()] = [""] * (table.shape[1] - 1) + ["failed"]
+    click.echo(table.to_string(max_rows=60) + "\n")
+    good, bad = int(converged.sum()), int(failed.sum())
+    doubtful = failed.size - good - bad
+    click.echo(f"{failed.size} cells: {good} converged, {doubtful} did not, {bad} failed")
+    if output is not None:
+        click.echo(f"wrote {output}")
+    return DONE if good == failed.size else NOT_CONVERGED
+
+
 def with_error(mean: float, error: float) -> str:
     """The mean ± its error, both to the error's second digit."""
+    if math.isnan(mean):
+        return "-"
     if not 1e-12 < error < math.inf:
         return f"{mean:.6g} ± {error:.2g}"
     places = max(0, 1 - math.floor(math.log10(error)))

@@ -68,12 +68,16 @@ class PatchScore:
             totals = evaluate(self.graph, self.coefficients(sigma), packed, ratios, workers)
         return totals[0, : len(spins)], unpack(ratios, len(spins))
 
-    def save(self, path: store.StrPath, overwrite: bool = False) -> None:
-        """Write the score as netCDF."""
+    def describe(self) -> xr.Dataset:
+        """The score as data, which `score_from` reads."""
         model = self.trained_on
         dataset = datasets.describe(model) if model else datasets.describe_graph(self.graph)
         dataset["theta"] = xr.DataArray(self.theta, {"a": self.knots, "feature": LABELS})
-        store.save(dataset.assign_attrs(store.stamp("score")), path, overwrite)
+        return dataset.assign_attrs(store.stamp("score"))
+
+    def save(self, path: store.StrPath, overwrite: bool = False) -> None:
+        """Write the score as netCDF."""
+        store.save(self.describe(), path, overwrite)
 
     def __repr__(self) -> str:
         return f"PatchScore({self.trained_on or self.graph})"

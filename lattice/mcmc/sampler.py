@@ -1,22 +1,23 @@
 """Reference samples: plan, run the chains in batches, and judge the result."""
 
+import json
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from .. import datasets
 from ..models import Model
-from ..runtime import checks, store, streams
+from ..runtime import checks, journal, limits, store, streams
 from ..runtime.devices import resolve_device
-from ..runtime.threads import Workers
+from ..runtime.progress import progress_bar
+from ..runtime.threads import Workers, resolve_threads
 from . import mixing
-from .chains import Chains
+from .chains import Chains, Moves, Schedule, State
 from .pilot import Plan, Request, make_plan, usual_chains
 
 MAX_SWEEPS = 2**62  # a chain's sweeps are counted in 64 bits
+GRAPH_BYTES, CHAIN_BYTES, SAMPLE_BYTES = 20, 4, 200  # of memory: a site, a site of a chain, a draw
 
 
 def reference(
@@ -47,7 +48,7 @@ def reference(
         The sweeps that a chain discards, and those that it makes for each draw. By default a pilot
         run measures the autocorrelation time, and chooses them for nearly independent draws.
     output : path, optional
-        A netCDF file to write the result to.
+        A netCDF file that the samples stream to. A cut job is finished by `fluxlite resume`.
     overwrite : bool
         Whether `output` may replace a file.
     progress : bool, optional
@@ -68,26 +69,75 @@ def reference(
     resolve_device(device)
     if output is not None:
         store.check_output(output, overwrite)
-    hidden = None if progress is None else not progress
-    spins = np.empty((request.chains, request.draws, model.graph.n_sites), model.values.dtype)
+    _require_room(model, request, output)
+    threads = resolve_threads(threads)
+    with journal.begin(output, overwrite, lambda: _describe(model, request)) as kept:
+        return _perform(model, request, kept, progress, threads)
+
+
+def reference_from(
+    request: xr.Dataset, kept: journal.Journal, progress: bool | None, threads: int
+) -> xr.Dataset:
+    """The reference that a stored `request` asks for, from wherever the journal has got to."""
+    asked = Request(**json.loads(request.attrs["request"])["settings"])
+    return _perform(datasets.model_of(request), asked, kept, progress, threads)
+
+
+def _perform(
+    model: Model, request: Request, kept: journal.Journal, progress: bool | None, threads: int
+) -> xr.Dataset:
+    shape = (request.chains, request.draws, model.graph.n_sites)
+    spins = kept.tape("spins", shape, model.values.dtype)
     with Workers(threads) as workers:
-        with tqdm(desc="pilot", unit=" sweeps", leave=False, disable=hidden) as bar:
-            plan, state = make_plan(model, request, workers, bar.update)
-        runner = Chains(model, plan.moves, plan.seed, workers)
+        if saved := kept.recall("chains"):
+            plan, state, parts = _restore(saved)
+        else:
+            with progress_bar("pilot", progress, None) as bar:
+                (plan, state), parts = make_plan(model, request, workers, bar.update), []
+        runner, schedule = Chains(model, plan.moves, plan.seed, workers), plan.schedule
         state = state or runner.start(plan.chains)
-        parts, total = [], plan.schedule.sweeps
-        with tqdm(
-            None, "sampling", total, unit=" sweeps", initial=state.sweeps, disable=hidden
-        ) as bar:
-            for batch in runner.batches(state, plan.schedule):
-                drawn = plan.schedule.drawn(state.sweeps)
-                spins[:, drawn - batch.shape[1] : drawn] = batch
-                parts.append(mixing.observe(model, batch, workers))
+        with progress_bar("sweeps", progress, schedule.sweeps, done=state.sweeps) as bar:
+            for batch in runner.batches(state, schedule):
+                if batch.size:
+                    for chain, draws in enumerate(batch):
+                        spins.write((chain, schedule.drawn(state.sweeps) - len(draws)), draws)
+                    parts.append(mixing.observe(model, batch, workers))
+                if kept.due():
+                    kept.keep("chains", _checkpoint(plan, state, parts))
                 bar.update(state.sweeps - bar.n)
-    dataset = assemble(model, plan, spins, mixing.join(parts))
-    if output is not None:
-        store.save(dataset, output, overwrite)
-    return dataset
+    dataset = assemble(model, plan, spins.array, mixing.join(parts))
+    return kept.finish(dataset.assign_attrs(request=_as_json(request)), {"spins": spins})
+
+
+def _checkpoint(plan: Plan, state: State, parts: list[mixing.Series]) -> dict[str, Any]:
+    arrays = journal.nest(state=state.arrays, series=mixing.join(parts) if parts else {})
+    return arrays | {"plan": json.dumps(plan), "sweeps": state.sweeps}
+
+
+def _restore(saved: journal.Arrays) -> tuple[Plan, State | None, list[mixing.Series]]:
+    plan = Plan(*json.loads(str(saved["plan"])))
+    plan = plan._replace(schedule=Schedule(*plan.schedule), moves=Moves(*plan.moves))
+    series = journal.part(saved, "series")
+    return plan, State(journal.part(saved, "state"), int(saved["sweeps"])), [series] * bool(series)
+
+
+def _as_json(request: Request) -> str:
+    return json.dumps({"sampler": "reference", "settings": request._asdict()})
+
+
+def _describe(model: Model, request: Request) -> xr.Dataset:
+    return datasets.describe(model).assign_attrs(request=_as_json(request))
+
+
+def _require_room(model: Model, request: Request, output: store.StrPath | None) -> None:
+    sites, samples = model.graph.n_sites, request.chains * request.draws
+    spins, what = samples * sites * model.values.itemsize, f"{samples:,} samples of {sites:,} sites"
+    memory = sites * (GRAPH_BYTES + CHAIN_BYTES * request.chains) + samples * SAMPLE_BYTES
+    if output is None:
+        limits.require_memory(memory + spins, what, "lower samples, or give an output to stream to")
+    else:
+        limits.require_disk(1.3 * spins, output, what)  # both raw and compressed
+        limits.require_memory(memory, what, "lower samples or chains")
 
 
 def assemble(model: Model, plan: Plan, spins: NDArray[Any], series: mixing.Series) -> xr.Dataset:

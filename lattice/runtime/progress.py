@@ -7,8 +7,12 @@ from tqdm import tqdm
 
 
 def progress_bar(
-    label: str, progress: bool | None, total: int | None, items: Iterable[Any] | None = None
+    label: str,
+    progress: bool | None,
+    total: int | None,
+    items: Iterable[Any] | None = None,
+    done: int = 0,
 ) -> Any:
     """A bar with the time left, gone when done. If `progress` is None, only a terminal shows it."""
     hidden = None if progress is None else not progress
-    return tqdm(items, label, total, leave=False, disable=hidden, unit="")
+    return tqdm(items, label, total, leave=False, disable=hidden, unit="", initial=done)

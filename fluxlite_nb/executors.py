@@ -1,0 +1,95 @@
+"""Independent tasks, run here or on any `concurrent.futures` executor."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from typing import Any, TypeVar
+
+Label = TypeVar("Label")
+Task = Callable[[], Any]
+
+IN_FLIGHT = 1024  # tasks handed over at a time
+
+
+def completed(
+    tasks: Iterable[tuple[Label, Task]], executor: futures.Executor | None
+) -> Iterator[tuple[Label, Any]]:
+    """Each task's label with its result, or with the exception that it raised, as they finish.
+
+    With no executor they run here, in turn. Closing the iterator cancels those not yet begun.
+    """
+    if executor is None:
+        yield from ((label, _attempt(task)) for label, task in tasks)
+        return
+    waiting, running = iter(tasks), {}
+    try:
+        while True:
+            for label, task in itertools.islice(waiting, IN_FLIGHT - len(running)):
+                running[_submit(executor, task)] = label
+            if not running:
+                return
+            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                yield running.pop(future), _attempt(future.result)
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, futures.Executor):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor, such as a Dask client's "
+            f"get_executor(pure=False), got {executor!r}"
+        )
+
+
+@contextlib.contextmanager
+def opened(workers: int | None, scheduler: str | None) -> Iterator[futures.Executor | None]:
+    """Local processes, the Dask cluster at the address `scheduler`, or with neither, None."""
+    if workers and scheduler:
+        raise ValueError("give either a number of workers or a scheduler, not both")
+    if scheduler:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ValueError("a scheduler needs Dask: pip install 'fluxlite-nb[dask]'") from None
+        with Client(scheduler, timeout=10, set_as_default=False) as client:
+            yield client.get_executor(pure=False)
+    elif workers:
+        context = multiprocessing.get_context("spawn")
+        pool = futures.ProcessPoolExecutor(workers, context, _end_with_parent)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+    else:
+        yield None
+
+
+def _attempt(task: Task) -> Any:
+    try:
+        return task()
+    except Exception as error:
+        return error
+
+
+def _submit(executor: futures.Executor, task: Task) -> futures.Future[Any]:
+    """A future for `task`, which has failed already if the executor would not take it."""
+    if isinstance(future := _attempt(lambda: executor.submit(task)), Exception):
+        error, future = future, futures.Future()
+        future.set_exception(error)
+    return future
+
+
+def _end_with_parent() -> None:
+    """Without this, a pool's worker would wait for ever on a parent that was killed."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()

@@ -1,0 +1,63 @@
+"""Finishing a cut run, and repeating a finished one."""
+
+import json
+from concurrent.futures import Executor
+from typing import Any
+
+import xarray as xr
+
+from lattice.mcmc.sampler import reference_from
+from lattice.runtime import journal, store
+
+from .jobs import Job
+from .sampling import Means, perform
+
+
+def resume(
+    path: store.StrPath,
+    target: Any = None,
+    score: Any = None,
+    *,
+    control: Any = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+) -> xr.Dataset:
+    """Finish the run or reference whose `output` was `path`, with the result of an uncut one.
+
+    Parameters
+    ----------
+    path : path
+        If it is finished already, it is just loaded.
+    target, score, control : optional
+        Needed only where they hold a function of yours, since no file stores code.
+    executor, progress, threads : optional
+        As in `sample`. They may differ from the first time.
+    """
+    given = {"target": target, "score": score, "control": control}
+    means = Means.checked(executor, progress, threads)
+    return journal.resume(path, lambda request, kept: _go_on(request, kept, given, means))
+
+
+def repeat(
+    result: xr.Dataset,
+    target: Any = None,
+    score: Any = None,
+    *,
+    control: Any = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+) -> xr.Dataset:
+    """Make a run or a reference again, from what its Dataset holds. See `resume` for the rest."""
+    if "request" not in getattr(result, "attrs", ()):
+        raise ValueError("result must be a Dataset from fl.sample or lattice.reference")
+    given = {"target": target, "score": score, "control": control}
+    return _go_on(result, journal.Journal(), given, Means.checked(None, progress, threads))
+
+
+def _go_on(
+    request: xr.Dataset, kept: journal.Journal, given: dict[str, Any], means: Means
+) -> xr.Dataset:
+    if json.loads(request.attrs["request"])["sampler"] == "reference":
+        return reference_from(request, kept, means.progress, means.threads)
+    return perform(Job.from_dataset(request, given), kept, means)

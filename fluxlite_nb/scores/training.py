@@ -1,0 +1,38 @@
+"""A score that is named by the temperature of its data, and drawn and fitted when it is needed."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import lattice
+from lattice.runtime import checks
+
+from .fitting import fit
+from .patch import PatchScore, require_torus
+
+SIDE, SAMPLES = 16, 4000
+
+
+@dataclass(frozen=True)
+class Untrained:
+    """The built-in score of an Ising torus in no field. It is the same whenever it is trained."""
+
+    beta: float
+    coupling: float
+    rows: int
+    cols: int
+
+    @classmethod
+    def for_target(cls, target: Any, beta: float) -> Self:
+        """On the target's own torus if that is small and even, since a score serves any size."""
+        if not isinstance(target, lattice.Ising):
+            raise ValueError(f"train_beta needs an Ising target, got {target!r}: leave it out")
+        require_torus(target.graph, "the target's lattice")
+        small = all(side <= SIDE and side % 2 == 0 for side in target.graph.shape)
+        rows, cols = target.graph.shape if small else (SIDE, SIDE)
+        coupling = 1.0 if target.coupling.ndim else float(target.coupling)
+        return cls(checks.number("train_beta", beta, least=0), coupling, rows, cols)
+
+    def train(self, progress: bool | None, threads: int | None) -> PatchScore:
+        model = lattice.Ising(lattice.square(self.rows, self.cols), self.beta, self.coupling)
+        data = lattice.reference(model, SAMPLES, progress=progress, rng=0, threads=threads)
+        return fit(data, threads=threads)

@@ -1,0 +1,1 @@
+"""A grid of runs, kept cell by cell and combined into one Dataset."""

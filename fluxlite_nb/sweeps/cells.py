@@ -1,0 +1,134 @@
+"""What one cell of a sweep does: by default, one run and its summary."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+import lattice
+from lattice.runtime import checks, store
+
+from .. import recipes, sampling
+from .grid import Grid, Values, check_keys
+
+SAMPLERS: dict[str, Callable[..., xr.Dataset]] = {
+    "sample": sampling.sample,
+    "reference": lattice.reference,
+}
+FILES = ("score", "coupling_file")
+SWEEP_OPTIONS = {"output", "overwrite", "progress", "threads", "executor"}  # not for one cell
+REFERENCE_SEED = 2**31 - 1  # unlike any cell's, so that no cell is compared with itself
+
+
+class Run(NamedTuple):
+    """A cell that calls a sampler. `reference` is the run to compare with, or else its result."""
+
+    sampler: str
+    arguments: Values
+    keep: str = "all"
+    exact: bool = False
+    reference: Any = None
+
+    def __call__(self, threads: int | None) -> xr.Dataset:
+        result = SAMPLERS[self.sampler](**self.arguments, progress=False, threads=threads)
+        summary = lattice.summary(result).drop_vars("log_z", errors="ignore")
+        for name, values in summary.items():
+            label = "mean_reward" if name == "reward" else name
+            result[label] = float(values.sel(statistic="mean"))
+            result[f"{label}_error"] = float(values.sel(statistic="error"))
+        if self.reference is not None:
+            result.update(lattice.compare(result, self.reference))
+            result["reference_converged"] = bool(self.reference["converged"])
+        if self.exact:
+            result["exact_log_z"] = _exact_log_z(self.target)
+        return _trimmed(result, self.keep)
+
+    @property
+    def target(self) -> Any:
+        return self.arguments["target" if self.sampler == "sample" else "model"]
+
+
+class Custom(NamedTuple):
+    """A cell that calls a user's function."""
+
+    function: Callable[..., Any]
+    arguments: Values
+
+    def __call__(self, threads: int | None) -> xr.Dataset:
+        result = self.function(**self.arguments)
+        if not isinstance(result, Mapping):
+            raise TypeError(f"cell must return a Dataset or a dict of numbers, got {result!r}")
+        dataset = result if isinstance(result, xr.Dataset) else xr.Dataset(result)
+        return dataset.assign_attrs(store.stamp("cell"))
+
+
+def check_settings(grid: Grid, function: Callable[..., Any] | None) -> None:
+    """Refuse a setting that no cell would read."""
+    if function is None:
+        used = {cell.get("sampler", "sample") for cell in grid.cells()}
+        known = _names(recipes.build_model) | {"target", "sampler", "keep", "exact", "reference"}
+        known = known.union(*(_options(checks.choice("sampler", s, SAMPLERS)) for s in used))
+        check_keys(grid.keys, known)
+        for cell in grid.cells():
+            if isinstance(table := cell.get("reference"), Mapping):
+                check_keys(table, _options("reference"), " of the reference")
+    elif not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()):
+        check_keys(grid.keys, _names(function))
+
+
+def build_cell(settings: Values, folder: Path) -> Run:
+    """The checked run for these `settings`, whose files are named from `folder`."""
+    rest = {key: None if _is_none(value) else value for key, value in settings.items()}
+    rest = {key: value for key, value in rest.items() if value is not None or key == "finish"}
+    rest |= {key: folder / rest[key] for key in FILES if isinstance(rest.get(key), str)}
+    sampler = rest.get("sampler", "sample")
+    target = rest.get("target") or recipes.call_with(recipes.build_model, rest)
+    keep = checks.choice("keep", rest.get("keep", "all"), ("all", "draws", "summary"))
+    exact = checks.choice("exact", rest.get("exact", False), (True, False))
+    reference = None
+    if (table := rest.get("reference")) is not None:
+        if not isinstance(table, Mapping):
+            raise ValueError(f"reference must be a table such as {{samples = 2000}}, got {table!r}")
+        reference = Run("reference", _arguments("reference", target, table, REFERENCE_SEED))
+    return Run(sampler, _arguments(sampler, target, rest, 0), keep, exact, reference)
+
+
+def _arguments(sampler: str, target: Any, settings: Mapping[str, Any], seed: int) -> Values:
+    options = {key: settings[key] for key in _options(sampler) if key in settings}
+    options["rng"] = checks.count("seed", options.pop("seed", options.get("rng", seed)), least=0)
+    if sampler == "reference":
+        checks.count("the reference's samples", options.get("samples"))
+        return {"model": target, **options}
+    target, score, options = recipes.build_run({"target": target, **options})
+    sampling.check(target, score, options)
+    return {"target": target, "score": score, **options}
+
+
+def _options(sampler: str) -> set[str]:
+    """The settings that a sampler reads, besides those of its model."""
+    names = _names(SAMPLERS[sampler]) - SWEEP_OPTIONS - {"target", "model"} | {"seed"}
+    return names | _names(recipes.build_control) | {"train_beta"} if sampler == "sample" else names
+
+
+def _names(function: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(function).parameters)
+
+
+def _is_none(value: Any) -> bool:
+    return isinstance(value, str) and value == "none"  # TOML has no null
+
+
+def _exact_log_z(target: Any) -> float:
+    try:
+        return lattice.exact_log_z(target)
+    except ValueError:  # no method serves this model
+        return math.nan
+
+
+def _trimmed(result: xr.Dataset, keep: str) -> xr.Dataset:
+    if keep == "draws":
+        return result.drop_vars(["spins", "tokens", "trajectory"], errors="ignore")
+    return result.drop_dims(list(result.dims)) if keep == "summary" else result

@@ -1,0 +1,183 @@
+"""`sweep`: run the cells that are not yet kept, and combine them all."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lattice.runtime import store
+from lattice.runtime.progress import progress_bar
+
+from .. import executors
+from ..sampling import Means
+from ..scores.training import Untrained
+from .cells import Custom, Run, build_cell, check_settings
+from .combining import combine
+from .grid import Grid, read_grid
+from .keys import key_of
+
+Cell = Run | Custom
+
+COMBINED = "sweep.nc"
+log = logging.getLogger("fluxlite_nb")
+
+
+def sweep(
+    grid: Mapping[str, Any] | store.StrPath,
+    *,
+    cell: Callable[..., Any] | None = None,
+    output: store.StrPath | None = None,
+    overwrite: bool = False,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+    **fixed: Any,
+) -> xr.Dataset:
+    """Run every combination of some settings, and return one Dataset with those as dimensions.
+
+    Parameters
+    ----------
+    grid : dict or path
+        For each dimension, a list of values, or a dict from labels to bundles of settings. Or a
+        TOML file with those in its table `grid`, and the fixed settings above it.
+    cell : callable, optional
+        Takes one cell's settings as keywords, and returns a Dataset or a dict of numbers. By
+        default a cell calls `sample`, and the settings are those of `fluxlite sample`.
+    output : path, optional
+        A folder for the cells and for `sweep.nc`. A cell kept there with the same settings is not
+        run again, unless `overwrite` is set.
+    executor : concurrent.futures.Executor, optional
+        Where cells run. By default they run here, one after another.
+    progress : bool, optional
+        Whether to show a progress bar; by default, on a terminal.
+    threads : int, optional
+        For each cell: by default all cores here, and 1 on an executor.
+    **fixed
+        Settings that all cells share.
+
+    Returns
+    -------
+    xarray.Dataset
+        Where `failed` is true, `error` says why, and the cell's numbers are NaN.
+    """
+    if isinstance(grid, str | os.PathLike):
+        layout, folder = read_grid(grid, fixed), Path(grid).parent
+    else:
+        layout, folder = Grid(grid, fixed), Path()
+    means = Means.checked(executor, progress, threads)
+    cells = _build(layout, cell, folder)
+    keys = [key_of(built) if isinstance(built, Cell) else "" for built in cells]
+    with _claimed(output, overwrite) as shelf:
+        runner = Runner(shelf, overwrite, means)
+        runner.finish({k: c for k, c in zip(keys, cells, strict=True) if isinstance(c, Cell)})
+        results = [runner.results.get(key, built) for key, built in zip(keys, cells, strict=True)]
+        combined = _combined(layout, results, keys, on_disk=shelf is not None)
+        if output is not None:
+            path = Path(output, COMBINED)
+            with store.replacing(path, store.workshop(path) / store.DRAFT) as draft:
+                store.write(combined, draft)
+    return combined
+
+
+class Runner:
+    """Runs cells, and keeps each in the folder `shelf` as soon as it is done."""
+
+    def __init__(self, shelf: Path | None, overwrite: bool, means: Means) -> None:
+        self.shelf, self.overwrite, self.means = shelf, overwrite, means
+        self.results: dict[str, xr.Dataset | Exception] = {}
+        self._train = functools.cache(lambda score: score.train(means.progress, means.threads))
+
+    def finish(self, cells: Mapping[str, Cell], label: str = "cells") -> None:
+        """Put the result of each of `cells` in `results`, under its key."""
+        due = {key: cell for key, cell in cells.items() if not self._recall(key)}
+        references = [cell.reference for cell in due.values() if getattr(cell, "reference", None)]
+        if references:
+            self.finish({key_of(reference): reference for reference in references}, "references")
+        tasks = ((key, self._task(cell)) for key, cell in due.items())
+        with contextlib.closing(executors.completed(tasks, self.means.executor)) as results:
+            for key, result in progress_bar(label, self.means.progress, len(due), results):
+                self.results[key] = self._keep(key, result)
+
+    def _task(self, cell: Cell) -> executors.Task:
+        """`cell` with its score trained and its reference drawn."""
+        if isinstance(cell, Run) and isinstance(score := cell.arguments.get("score"), Untrained):
+            cell = cell._replace(arguments=cell.arguments | {"score": self._train(score)})
+        if isinstance(cell, Run) and cell.reference is not None:
+            reference = self.results[key_of(cell.reference)]
+            if isinstance(reference, Exception):
+                return functools.partial(_refuse, f"its reference failed: {reference}")
+            cell = cell._replace(reference=reference.load())
+        return functools.partial(cell, self.means.task_threads)
+
+    def _recall(self, key: str) -> bool:
+        """Whether the cell is done. One whose file is damaged is not."""
+        if key not in self.results and self.shelf and not self.overwrite:
+            with contextlib.suppress(FileNotFoundError, store.DamagedFileError):
+                self.results[key] = store.load(self.shelf / f"{key}.nc", "samples", "cell")
+        return key in self.results
+
+    def _keep(self, key: str, result: xr.Dataset | Exception) -> xr.Dataset | Exception:
+        if self.shelf is None or isinstance(result, Exception):
+            return result
+        path = self.shelf / f"{key}.nc"
+        try:
+            with store.replacing(path, self.shelf / store.DRAFT) as draft:
+                store.write(result, draft)
+        except (TypeError, ValueError) as error:  # netCDF cannot hold what a user's cell gave
+            return error
+        return store.load(path, "samples", "cell", most=2**20)
+
+
+def _build(grid: Grid, function: Callable[..., Any] | None, folder: Path) -> list[Cell | Exception]:
+    """Each cell, or what is wrong with its settings. If no cell is sound, that is raised."""
+    check_settings(grid, function)
+    if function is not None:
+        return [Custom(function, settings) for settings in grid.cells()]
+    cells: list[Cell | Exception] = []
+    for settings in grid.cells():
+        try:
+            cells.append(build_cell(settings, folder))
+        except (ValueError, TypeError, OSError) as error:
+            cells.append(error)
+    if isinstance(cells[0], Exception) and not any(isinstance(cell, Run) for cell in cells):
+        raise cells[0]
+    return cells
+
+
+@contextlib.contextmanager
+def _claimed(output: store.StrPath | None, overwrite: bool) -> Iterator[Path | None]:
+    """Be the only sweep in the folder `output`, and yield the folder for its cells."""
+    if output is None:
+        yield None
+        return
+    shelf, combined = Path(output, "cells"), Path(output, COMBINED)
+    shelf.mkdir(parents=True, exist_ok=True)
+    if combined.exists() and not overwrite:
+        store.load(combined, "sweep", most=0).close()  # anything else is not ours to replace
+    with store.claim(combined, overwrite=True):
+        yield shelf
+
+
+def _combined(grid: Grid, results: list[Any], keys: list[str], on_disk: bool) -> xr.Dataset:
+    done = {at: result for at, result in enumerate(results) if isinstance(result, xr.Dataset)}
+    errors = ["" if at in done else f"{type(r).__name__}: {r}" for at, r in enumerate(results)]
+    for at, error in enumerate(errors):
+        if error:
+            log.warning("the cell at %s failed: %s", grid.name(at), error)
+    notes = {"failed": list(map(bool, errors)), "error": errors, "cell": keys}
+    return (
+        combine(done, grid.coords, on_disk)
+        .assign({name: (list(grid.coords), np.reshape(v, grid.shape)) for name, v in notes.items()})
+        .assign_attrs(store.stamp("sweep"))
+    )
+
+
+def _refuse(reason: str) -> None:
+    raise ValueError(reason)
