@@ -6,14 +6,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from lattice.datasets import COMPRESSED, SAMPLE_DIMS
+from lattice.datasets import COMPRESSED
 from lattice.runtime.journal import Arrays, Journal
 from lattice.runtime.tapes import Tape
 
+from .exports import samples_of
 from .smc.outcome import Outcome
 from .smc.resampling import normalise
-
-FRAME_DIMS = ("frame", *SAMPLE_DIMS)
 
 
 class Film:
@@ -44,7 +43,7 @@ class Film:
         if not (tapes := self.tapes(outcome)):
             return run, {}
         tapes["trajectory_weight"] = self._pooled(tapes.pop("chain_weight"), outcome)
-        samples = run["spins" if "spins" in run else "tokens"]
+        samples = samples_of(run)
         frames = run.assign_coords(frame_step=("frame", self.steps))
         for name, tape in tapes.items():
             like = samples if name == "trajectory" else run["weight"]

@@ -19,6 +19,7 @@ from .tables import BAD_INPUT, FAILED, INTERRUPTED
         samplers.resume,
         samplers.sweep,
         analysis.summary,
+        analysis.plot,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

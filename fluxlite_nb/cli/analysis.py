@@ -1,24 +1,62 @@
 """The commands that read results."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
+import fluxlite_nb as fl
 import lattice
 
-from . import tables
-from .options import FILE
+from . import options, tables
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @click.command()
-@click.argument("result", type=FILE)
-@click.option("--against", type=FILE, help="A reference to measure the distance from.")
+@click.argument("result", type=click.Path())
+@click.option("--against", type=click.Path(), help="A reference to measure the distance from.")
 def summary(result: str, against: str | None) -> int:
     """Print the observables in RESULT, with their errors."""
+    dataset = _load(result)
+    distances = lattice.compare(dataset, _load(against)) if against else None
+    if "failed" in dataset:
+        return tables.show_sweep(dataset.assign(distances or {}))
+    return tables.show(dataset, distances=distances)
+
+
+@click.command()
+@click.argument("result", type=click.Path())
+@click.option("--against", type=click.Path(), help="A reference to draw the distributions beside.")
+@click.option("--film", is_flag=True, help="Draw a film strip of the recorded trajectory.")
+@click.option("-y", "name", metavar="NAME", help="For a sweep.  [default: energy_per_site]")
+@click.option("-x", metavar="DIMENSION", help="For a sweep.  [default: the first of numbers]")
+@click.option("--dpi", type=click.IntRange(10, 1200), default=110, show_default=True)
+@options.output("A .png, .pdf or .svg file, by default RESULT.png,")
+def plot(result: str, against: str | None, film: bool, dpi: int, **flags: Any) -> None:
+    """Draw a one-page report of RESULT, or the curves of a sweep."""
     from lattice.runtime import store
 
-    dataset = store.load(result, "samples", "sweep")
-    if "failed" in dataset:
-        if against:
-            dataset.update(lattice.compare(dataset, store.load(against, "samples", "sweep")))
-        return tables.show_sweep(dataset)
-    distances = lattice.compare(dataset, store.load(against, "samples")) if against else None
-    return tables.show(dataset, distances=distances)
+    output = Path(flags.pop("output") or Path(result).absolute().with_suffix(".png"))
+    with store.claim(output, flags.pop("overwrite")) as folder:
+        dataset, curves = _load(result), options.given(flags)
+        if "failed" in dataset:
+            ax = fl.plot_sweep(dataset, **curves)
+        elif curves:
+            raise click.UsageError(f"-x and -y are for a sweep, and {result} is none")
+        elif film:
+            ax = fl.plot_film(dataset)
+        else:
+            ax = fl.plot_report(dataset, _load(against) if against else None)[0]
+        figure: Any = ax.figure
+        with store.replacing(output, folder / "figure") as draft:
+            figure.savefig(draft, format=output.suffix[1:] or "png", dpi=dpi)
+    click.echo(f"wrote {output}")
+
+
+def _load(path: str) -> "xr.Dataset":
+    """A result, or the sweep in a folder."""
+    from lattice.runtime import store
+
+    return store.load(Path(path, "sweep.nc") if Path(path).is_dir() else path, "samples", "sweep")

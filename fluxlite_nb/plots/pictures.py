@@ -1,0 +1,91 @@
+"""Pictures of particles: final samples, and a film strip along the path."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from numpy.typing import NDArray
+
+from lattice.runtime import checks
+
+from ..exports import one_result, resampled, samples_of
+from ..recording import trace_back
+from .canvas import axes_or_new
+
+SPIN_COLOURS = ListedColormap(["#1a365d", "#f2dfb4"])
+ROWS_A_SAMPLE = 4  # where a sample is one row of a picture, more of them fit
+
+
+def plot_samples(result: xr.Dataset, count: int = 8, ax: Axes | None = None) -> Axes:
+    """Draw `count` samples, chosen by weight. A cubic lattice shows its middle layer.
+
+    Samples that are no grid are drawn one a row, and four times as many.
+    """
+    result, count = one_result(result), checks.count("count", count)
+    samples = samples_of(result)
+    flat = "row" not in samples.dims
+    places = zip(*resampled(result, count * ROWS_A_SAMPLE if flat else count), strict=True)
+    chosen = np.array([_plane(samples.isel(chain=c, draw=d)).values for c, d in places])
+    ax = axes_or_new(ax, 9, 2)
+    if flat:
+        _show(ax, chosen, result, aspect="auto").set(xlabel=samples.dims[-1], yticks=[])
+    else:
+        _show(ax, _tiled(chosen[None]), result).set_axis_off()
+    ax.set_title("samples, drawn by weight")
+    return ax
+
+
+def plot_film(run: xr.Dataset, count: int = 3, frames: int = 10, ax: Axes | None = None) -> Axes:
+    """Draw the histories of `count` surviving particles, in at most `frames` frames each."""
+    run, count = one_result(run), checks.count("count", count)
+    if "trajectory" not in run:
+        raise ValueError("run has no trajectory: make it with record=, such as record=10")
+    total = run.sizes["frame"]
+    shown = np.linspace(total - 1, 0, min(checks.count("frames", frames), total)).round()[::-1]
+    lines = [
+        _plane(trace_back(run.isel(chain=chain), draw).isel(draw=0, frame=shown.astype(int)))
+        for chain, draw in zip(*resampled(run, count), strict=True)
+    ]
+    name = next(n for n in ("frame_sigma", "frame_beta", "frame_step") if n in run.variables)
+    labels = [f"{value:.3g}" for value in lines[0][name].values]
+    position = {"frame_sigma": "noise σ", "frame_beta": "β", "frame_step": "step"}[name]
+    ax, pictures = axes_or_new(ax, 10, 1 + count), np.array([line.values for line in lines])
+    if "row" in lines[0].dims:
+        width = pictures.shape[-1]
+        centres = np.arange(len(shown)) * (width + _gap(width)) + (width - 1) / 2
+        _show(ax, _tiled(pictures), run).set(xlabel=position, yticks=[])
+        ax.set_xticks(centres, labels)
+    else:
+        _show(ax, _tiled(pictures[None]), run, aspect="auto").set(ylabel=position, xticks=[])
+        ax.set_yticks(range(len(shown)), labels)
+    ax.spines[:].set_visible(False)
+    ax.set_title("surviving particles, traced back")
+    return ax
+
+
+def _plane(samples: xr.DataArray) -> xr.DataArray:
+    return samples.isel(layer=samples.sizes["layer"] // 2) if "layer" in samples.dims else samples
+
+
+def _gap(width: int) -> int:
+    return max(1, width // 12)
+
+
+def _tiled(pictures: NDArray[Any]) -> NDArray[Any]:
+    """[down, across, row, col] as one picture, with NaN between the tiles."""
+    gap = _gap(pictures.shape[-1])
+    framed = np.pad(pictures.astype("f4"), [(0, 0)] * 2 + [(0, gap)] * 2, constant_values=np.nan)
+    return np.block([list(row) for row in framed])[:-gap, :-gap]
+
+
+def _show(ax: Axes, picture: NDArray[Any], result: xr.Dataset, aspect: Any = "equal") -> Axes:
+    picture = np.where(picture == np.iinfo(np.int8).min, np.nan, picture)  # a sweep's padding
+    ising = "spins" in result and result.attrs.get("model") != "potts"
+    if ising and np.nanmax(np.abs(np.abs(picture) - 1)) == 0:
+        colours: dict[str, Any] = {"cmap": SPIN_COLOURS, "vmin": -1, "vmax": 1}
+    else:
+        colours = {"cmap": "viridis"}
+    ax.imshow(picture, aspect=aspect, interpolation="nearest", **colours)
+    return ax
