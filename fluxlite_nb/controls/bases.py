@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lattice.runtime.jit import formula
+
 from ..kernels.edges import Edge
 
 Basis = Callable[[Edge], Any]
@@ -45,6 +47,22 @@ def tilted(edge: Edge) -> Any:
     return edge.kappa * edge.ratio
 
 
+def gated_backward(edge: Edge) -> Any:
+    """`backward`, shut where the reward changes much: its weights have a heavy tail there."""
+    return _gate(edge) * edge.kappa * edge.odds
+
+
+def gated_tilted(edge: Edge) -> Any:
+    """`tilted`, shut likewise."""
+    return _gate(edge) * edge.kappa * edge.ratio
+
+
+@formula
+def _gate(edge: Edge) -> Any:
+    """sech Δr."""
+    return 2 / (edge.ratio / edge.annealed + edge.annealed / edge.ratio)
+
+
 def reward_flux(edge: Edge) -> Any:
     """Flux up the reward."""
     return edge.ratio / (1 + edge.ratio) * np.maximum(edge.reward, 0)
@@ -65,6 +83,8 @@ BASES: dict[str, Basis] = {
         energy_flux,
         reallocation,
         tilted,
+        gated_backward,
+        gated_tilted,
         reward_flux,
         density_flux,
     )

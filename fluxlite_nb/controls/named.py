@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lattice.runtime import checks
@@ -108,7 +108,7 @@ def rule_for(control: Any, regime: Regime) -> Rule:
         guided = bases.anchor if regime.gamma >= 0 else bases.tilted
         return Rule((guided,), fixed=(1.0,), weighted=control == "fkc")
     built: Any = {"auto": VCG("auto", penalty=0, sweep=True), "vcg": VCG(), "heu": HEU()}[control]
-    return built.rule(regime)
+    return replace(built.rule(regime), shrink=control == "auto")
 
 
 def _expand(entry: str | Basis, regime: Regime) -> list[Basis]:
@@ -119,6 +119,8 @@ def _expand(entry: str | Basis, regime: Regime) -> list[Basis]:
         return [BASES[entry]]
     if entry == "auto":
         own = [bases.backward, bases.tilted, bases.reward_flux, bases.density_flux]
+        if regime.strength >= 1:
+            own[:2] = bases.gated_backward, bases.gated_tilted
         return own + [bases.energy_flux] * regime.has_energy
     library: list[Basis] = [bases.backward]
     if regime.gamma != 1 or not regime.strength:

@@ -32,6 +32,8 @@ class Rule:
     penalty: float = 0.0
     """The pull towards the anchor at the end of the path; it grows as the ramp squared."""
     weighted: bool = True
+    shrink: bool = False
+    """Whether to doubt a θ far above 1, which a basis with little divergence can get by chance."""
     sweep: bool = False
     """Whether each step ends with a Markov sweep that keeps q, where the score allows one."""
 
@@ -51,7 +53,8 @@ class Rule:
         if not np.isfinite(covariance).all():
             raise FloatingPointError("a basis or the score gave a rate that is not finite")
         pull = self.penalty * ramp**2
-        matrix = covariance[:, :-1, :-1] + pull * np.eye(len(self.bases))
+        doubt = self.shrink * covariance[:, -1:, -1:] / weight.shape[1]
+        matrix = covariance[:, :-1, :-1] + (pull + doubt) * np.eye(len(self.bases))
         vector = pull * np.array([basis is anchor for basis in self.bases]) - covariance[:, :-1, -1]
         return self.damping * nonnegative_minimum(matrix, vector)
 
