@@ -12,6 +12,7 @@ from ..kernels.tokens import carried_chances, potts_terms
 from ..scores.external import ExternalScore
 from ..smc.path import Floats, State
 
+HANDOVER = 8.0  # earlier wastes a good network, and later leaves too few steps to mend a poor one
 DRIFT_STEP = 0.02  # in σ; wide enough for a network's float32 rounding
 
 
@@ -47,7 +48,7 @@ class Look(NamedTuple):
 class RunningDensity:
     """Follows log p_σ of one score, and hands over to the law `known` at σ = 0 if there is one.
 
-    It gives log p̂ = (1 − s)·Λ + s·log(known), with s = e^(−σ·`handover`). Since s ends at 1, Λ
+    It gives log p̂ = (1 − s)·Λ + s·log(known), with s = e^(−σ·HANDOVER). Since s ends at 1, Λ
     cancels from the weights, and the network's errors are taken out bit by bit, while there are
     still moves and resampling to repair them.
     """
@@ -56,24 +57,18 @@ class RunningDensity:
     name: str
     """The prefix of its arrays in the state."""
     known: Model | None
-    handover: float
-    second_call: bool
-    """Whether ∂ℓ/∂t is worth a second call. If not, it is guessed from each site's own noise."""
 
     def look(self, state: State, sigma: float, drift: bool) -> Look:
-        """Call the score on `state["tokens"]`, and bring Λ up to date."""
+        """Call the score on `state["tokens"]`, twice for `drift`, and bring Λ up to date."""
         x, states = state["tokens"], self.score.states
         ratios = self.score.log_ratios(x, sigma)
         odds = np.exp(ratios)
         total = 1 + np.einsum("bnv->bn", odds)
         running = self._integrate(state, odds, total, sigma)
         source = (1 - total / states).sum(axis=1, dtype=float)
-        if not drift:
-            change: Any = np.float32(0)
-        elif self.second_call:
+        change: Any = np.float32(0)
+        if drift:
             change = (ratios - self.score.log_ratios(x, sigma + DRIFT_STEP)) / DRIFT_STEP
-        else:
-            change = total[..., None] / states * (1 - 1 / odds)
         own = Look(Term(running, ratios), Term(source, change))
         return own if self.known is None else self._blend(own, self.known, state, sigma)
 
@@ -82,8 +77,8 @@ class RunningDensity:
         return state[f"{self.name}gap"]
 
     def _blend(self, own: Look, known: Model, state: State, sigma: float) -> Look:
-        share = float(np.exp(-sigma * self.handover))
-        speed = share * self.handover
+        share = float(np.exp(-sigma * HANDOVER))
+        speed = share * HANDOVER
         gap = [
             true - mine
             for true, mine in zip(log_weight(known, state["tokens"]), own.log_p, strict=True)

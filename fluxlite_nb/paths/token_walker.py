@@ -11,6 +11,7 @@ from lattice import datasets
 from lattice.models import Model
 from lattice.runtime import streams
 
+from ..calls import naming_step
 from ..controls.rule import Regime
 from ..kernels.tokens import others
 from ..rewards import soften
@@ -25,8 +26,7 @@ from .spin_walker import annealing_exponent
 from .token_results import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from .walker import Level, Limits, Rates, Walker
 
-HANDOVER = 8.0  # the known law's share of log p grows as this power of e^(−σ)
-NOMINAL_STRENGTH = 0.01  # tells the controls that there is a reward, whose size is unknown
+LEAST_STRENGTH = 0.01  # tells the controls of a reward whose size does not show
 MOST_EDGES = 1e9  # a plan's cap: some minutes of a small network
 
 
@@ -62,18 +62,15 @@ class TokenWalker(Walker):
 
     def _density(self, score: ExternalScore, name: str, settings: Settings) -> RunningDensity:
         known = (score.trained_on or self.model) if _weighs_exactly(settings) else None
-        return RunningDensity(score, name, known, HANDOVER, settings.control != "auto")
+        return RunningDensity(score, name, known)
 
+    @naming_step(0)
     def _strength(self) -> float:
-        """The reward's size. For a lattice model it is β_r, the largest field left over."""
-        if self.model is None or self.trained_on is None:
-            return NOMINAL_STRENGTH * (self.tilt.reward is not None or len(self.densities) > 1)
+        """The reward's size: β_r for a field, and else as it shows where all sites agree."""
         aligned = np.arange(2, dtype=np.int32).repeat(self.sites).reshape(2, -1)
-        return float(abs(self._leftover(self.model, aligned).changes).max().round(5) / 2)
-
-    def _leftover(self, model: Model, x: NDArray[Any]) -> Term:
-        """The reward that makes p^γ·e^r the lattice target."""
-        return _combine([1, -self.gamma], [log_weight(model, x), log_weight(self.trained_on, x)])
+        size = float(abs(self._reward(aligned).changes).max().round(5) / 2)
+        hidden = self.tilt.reward is not None or len(self.densities) > 1
+        return max(size, LEAST_STRENGTH * hidden)
 
     def draw(self, swarm: Swarm) -> State:
         keys = streams.derive(swarm.keys(0, START)[:, None], np.arange(self.sites))
@@ -102,7 +99,9 @@ class TokenWalker(Walker):
 
     def _reward(self, x: NDArray[Any]) -> Term:
         if self.model and self.trained_on:
-            return self._leftover(self.model, x)
+            # What p^γ leaves over of the target.
+            wanted, trained = log_weight(self.model, x), log_weight(self.trained_on, x)
+            return _combine([1, -self.gamma], [wanted, trained])
         if self.tilt.checked is None:
             return Term(np.zeros(len(x)), np.zeros((1, 1, 1), np.float32))
         values = self.alphabet[x]
