@@ -13,6 +13,8 @@ from lattice.runtime import checks, limits, store
 from lattice.runtime.blocks import LANES
 
 from .controls.named import HEU, VCG
+from .scores.external import ExternalScore
+from .scores.products import factors_of
 from .scores.patch import PatchScore, score_from
 from .scores.training import Untrained
 from .settings import Settings
@@ -90,7 +92,11 @@ class Job:
     @property
     def _site_bytes(self) -> int:
         """For each site of each particle."""
-        return 4 if self.score is None else 20
+        if isinstance(self.score, PatchScore | Untrained):
+            return 20
+        if isinstance(model := factors_of(self.score)[0].model, ExternalScore):
+            return 24 * model.states
+        return 3 if self.score is None else 16
 
 
 def _encode(part: Any) -> Any:

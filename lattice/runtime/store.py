@@ -130,7 +130,7 @@ def save(dataset: xr.Dataset, path: StrPath, overwrite: bool = False) -> None:
         write(dataset, draft)
 
 
-def load(path: StrPath, *kinds: str, most: float = LAZY_BYTES) -> xr.Dataset:
+def load(path: StrPath, *kinds: str, most: float | None = None) -> xr.Dataset:
     """Read a file of one of these `kinds`. A variable of over `most` bytes is read on first use."""
     if not Path(path).is_file():
         cut = (workshop(path) / REQUEST).exists()
@@ -142,7 +142,7 @@ def load(path: StrPath, *kinds: str, most: float = LAZY_BYTES) -> xr.Dataset:
                 dataset = closing.enter_context(xr.open_dataset(path, engine="netcdf4"))
                 _check_stamp(dataset, path, kinds)
                 for variable in dataset.variables.values():
-                    if variable.nbytes <= most:
+                    if variable.nbytes <= (LAZY_BYTES if most is None else most):
                         variable.load()
                     else:
                         closing.pop_all()

@@ -1,0 +1,83 @@
+"""Jobs in forked processes, to be cut short. A fork finds the kernels compiled already."""
+
+import itertools
+import multiprocessing
+import os
+import resource
+import sys
+
+import pytest
+
+from lattice.runtime import journal
+from lattice.runtime.journal import FileJournal
+
+FILE_EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
+CUT = 9
+
+
+def fork(job):
+    """Start `job` in a process that takes a checkpoint at every chance."""
+
+    def run():
+        journal.INTERVAL = journal.PATIENCE = 0
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (it lasts as long as the process)
+        job()
+
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    return process
+
+
+def status(process):
+    process.join(60)
+    process.kill()  # in case it hangs
+    return process.exitcode
+
+
+def die_at(number, folder, job):
+    """Run `job`, and die just before its file operation `number` in `folder`. True if it died."""
+
+    def run():
+        count = itertools.count()
+
+        def watch(event, args):
+            if event in FILE_EVENTS and str(folder) in str(args[0]) and next(count) == number:
+                os._exit(CUT)
+
+        sys.addaudithook(watch)
+        job()
+
+    ended = status(fork(run))
+    assert ended in (0, CUT)
+    return ended == CUT
+
+
+def fill_disk_at(size, job):
+    """Run `job` where no file can grow past `size` bytes. True if that raised an OSError."""
+
+    def run():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        try:
+            job()
+        except OSError:
+            os._exit(CUT)
+
+    ended = status(fork(run))
+    assert ended in (0, CUT)
+    return ended == CUT
+
+
+def interrupt(job, after):
+    """Run `job` here, and press Ctrl-C once it has taken `after` checkpoints."""
+    count, keep = itertools.count(1), FileJournal.keep
+
+    def keep_then_stop(*args):
+        keep(*args)
+        if next(count) == after:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FileJournal, "due", lambda _: True)
+        patch.setattr(FileJournal, "keep", keep_then_stop)
+        with pytest.raises(KeyboardInterrupt):
+            job()

@@ -1,0 +1,47 @@
+import functools
+
+import numpy as np
+
+import fluxlite_nb as fl
+import lattice
+from fluxlite_nb.sweeps.keys import key_of
+
+
+def defined(source):
+    scope = {"np": np}
+    exec(source, scope)
+    return scope["f"]
+
+
+def things():
+    """All different, and made anew at each call."""
+    ring = lattice.Graph([(0, 1), (1, 2)], 3)
+    return [
+        *(1, 1.5, "1", None, [1], {"a": 1}, {"b": 1}, np.zeros(2), np.zeros((1, 2)), np.ones(2)),
+        *(lattice.Ising(ring, 1, [1, j]) for j in (2, 3)),
+        *(lattice.Ising(lattice.square(4, periodic=p), 1) for p in (True, False)),
+        lattice.Potts(lattice.square(4), 1, 2),
+        *(fl.VCG(damping=damping) for damping in (0.5, 1)),
+        *(fl.Tilt(reward=(lambda k: lambda x: k * x)(k)) for k in (1, 2)),
+        *(functools.partial(np.sum, axis=axis) for axis in (0, 1)),
+        *map(defined, ["def f(x): return x + 1", "def f(x): return x + 2", "def f(x=1): return f"]),
+        *(defined(f"K = {k}\ndef g(): return [K for _ in 'a']\ndef f(): return g()") for k in "12"),
+    ]
+
+
+def test_keys_follow_content_code_and_what_code_names():
+    keys = list(map(key_of, things()))
+    assert len(set(keys)) == len(keys)
+    assert keys == list(map(key_of, things()))
+
+
+def test_order_and_caches_do_not_count():
+    graph = lattice.Graph([(0, 1)], 2)
+    before = key_of({"graph": graph, "beta": 1})
+    assert graph.adjacency is not None
+    assert key_of({"beta": 1, "graph": graph}) == before
+
+
+def test_what_cannot_be_inspected_never_matches():
+    opaque = (x for x in "ab")
+    assert key_of(opaque) != key_of(opaque)

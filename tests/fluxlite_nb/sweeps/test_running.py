@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import fluxlite_nb as fl
+import lattice
+from fluxlite_nb.scores.training import Untrained
+from fluxlite_nb.sweeps import cells, combining
+from lattice.runtime import store
+from tests import small
+
+FIXED = {"lattice": "4x4", "field": 0.1, "chains": 2, "particles": 16, "steps": 4}
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The β of each cell that is really run."""
+    betas, run = [], cells.Run.__call__
+    monkeypatch.setattr(cells.Run, "__call__", lambda c, n: betas.append(c.target.beta) or run(c, n))
+    return betas
+
+
+def test_a_cell_is_the_plain_run_in_any_order():
+    swept = fl.sweep({"beta": [0.2, 0.45], "seed": range(2)}, **FIXED, exact=True)
+    turned = fl.sweep({"seed": [1, 0], "beta": np.array([0.45, 0.2])}, **FIXED, exact=True)
+    xr.testing.assert_equal(turned.reindex_like(swept).transpose("beta", "seed", ...), swept)
+    cell, run = swept.sel(beta=0.45, seed=1), small.annealed(chains=2, particles=16, steps=4, ess_threshold=0.5)
+    np.testing.assert_array_equal(cell.spins, run.spins)
+    assert cell.log_z == run.log_z
+    assert cell.exact_log_z == lattice.exact_log_z(small.TARGET)
+    assert cell.energy_per_site == pytest.approx(run.energy.weighted(run.weight).mean() / 16)
+
+
+def test_ragged_cells_combine_and_reload(tmp_path, monkeypatch):
+    trained = []
+    monkeypatch.setattr(Untrained, "train", lambda s, *_: trained.append(s) or small.score())
+    methods = {
+        "fkc": {"control": "fkc", "steps": 3, "train_beta": 0.3},
+        "vcg": {"control": "vcg", "bases": "minimal", "particles": 5, "train_beta": 0.3},
+        "plain": {"chains": 3, "record": 2},
+        "cluster": {"sampler": "reference", "samples": 40, "burn_in": 5, "thin": 1},
+    }
+    fixed = {"beta": 0.3, "chains": 2, "particles": 16, "steps": 4}
+    grid = {"lattice": ["4x4", "3x5", "chain:6"], "method": methods}
+    swept = fl.sweep(grid, **fixed, output=tmp_path)
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), swept)
+    assert len(trained) == 2  # one for 4×4, and one on 16×16 for the odd lattice
+    assert swept.failed.values.tolist() == [[False] * 4] * 2 + [[True, True, False, False]]
+    assert swept.ess.count("step").max("chain").sel(lattice="3x5").values.tolist() == [3, 4, 4, 0]
+    assert swept.theta.sel(lattice="4x4", method="fkc").dropna("basis", how="all").basis == "anchor"
+    assert swept.spins.dtype == np.int8
+    assert (abs(swept.spins.sel(lattice="3x5", method="vcg")[:2, :5, :3, :5]) == 1).all()
+    assert (abs(swept.spins_site.sel(lattice="chain:6", method="plain")[:, :16]) == 1).all()
+    means = lattice.summary(swept).sel(statistic="mean")
+    np.testing.assert_allclose(means.energy_per_site, swept.energy_per_site)
+
+
+def test_only_changed_or_damaged_cells_run_again(tmp_path, ran):
+    first = fl.sweep({"beta": [0.1, 0.2]}, **FIXED, output=tmp_path)
+    xr.testing.assert_identical(fl.sweep({"beta": [0.1, 0.2]}, **FIXED, output=tmp_path), first)
+    fl.sweep({"beta": [0.3, 0.2]}, **FIXED, output=tmp_path)
+    assert ran == [0.1, 0.2, 0.3]
+    fl.sweep({"beta": [0.2]}, **FIXED | {"steps": 5}, output=tmp_path)
+    (tmp_path / "cells" / f"{first.cell.item(0)}.nc").write_text("damaged")
+    xr.testing.assert_identical(fl.sweep({"beta": [0.1, 0.2]}, **FIXED, output=tmp_path), first)
+    fl.sweep({"beta": [0.3]}, **FIXED, output=tmp_path, overwrite=True)
+    assert ran[3:] == [0.2, 0.1, 0.3]
+
+
+def test_files_count_by_content_and_lie_beside_the_toml(tmp_path, ran):
+    toml = tmp_path / "ring.toml"
+    toml.write_text('coupling_file = "ring.txt"\nparticles = 8\nsteps = 2\n[grid]\nbeta = [0.5]')
+    for weight in (1, 1, -1):
+        (tmp_path / "ring.txt").write_text(f"3 3\n1 2 1\n2 3 1\n3 1 {weight}\n")
+        fl.sweep(toml, output=tmp_path / "out")
+    assert len(ran) == 2
+
+
+def test_a_reference_is_drawn_once_for_each_target(ran):
+    reference = {"samples": 64, "burn_in": 10, "thin": 2, "seed": 7}
+    grid = {"beta": [0.45], "seed": [0, 1], "keep": ["all", "draws", "summary"]}
+    swept = fl.sweep(grid, **FIXED, reference=reference).squeeze("beta")
+    assert len(ran) == 1 + 6
+    drawn = lattice.reference(small.TARGET, 64, burn_in=10, thin=2, rng=7)
+    run = fl.sample(small.TARGET, chains=2, particles=16, steps=4, rng=1)
+    assert (swept.w2_energy.sel(seed=1) == lattice.compare(run, drawn).w2_energy).all()
+    assert swept.weight.notnull().any(["seed", "chain", "draw"]).values.tolist() == [1, 1, 0]
+    assert "spins" not in fl.sweep({"beta": [0.1]}, **FIXED, keep="draws")
+
+
+def test_a_failed_cell_is_reported_and_stops_no_other(tmp_path, caplog):
+    def cell(x, scale):
+        return {"y": scale / x, "curve": xr.DataArray(np.arange(x), dims="time")}
+
+    swept = fl.sweep({"x": [1, 0, 4]}, cell=cell, scale=2, output=tmp_path)
+    np.testing.assert_array_equal(swept.y, [2, np.nan, 0.5])
+    assert swept.curve.count("time").values.tolist() == [1, 0, 4]
+    assert swept.error.values.tolist() == ["", "ZeroDivisionError: division by zero", ""]
+    assert "x=0 failed" in caplog.text
+    assert len(list((tmp_path / "cells").iterdir())) == 2
+
+
+def test_an_interrupted_sweep_keeps_its_finished_cells(tmp_path):
+    def cell(x):
+        if x == 2:
+            raise KeyboardInterrupt
+        return {"y": x}
+
+    with pytest.raises(KeyboardInterrupt):
+        fl.sweep({"x": [0, 1, 2]}, cell=cell, output=tmp_path)
+    assert len(list((tmp_path / "cells").iterdir())) == 2
+
+
+def test_large_variables_stay_in_the_cells_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(combining, "MOST_BYTES", 1000)
+    swept = fl.sweep({"beta": [0.1, 0.2]}, **FIXED, output=tmp_path)
+    assert swept.left_in_cells == "spins"
+    assert "spins" in xr.load_dataset(tmp_path / "cells" / f"{swept.cell.item(1)}.nc")
+
+
+def test_the_folder_is_guarded(tmp_path):
+    with store.claim(tmp_path / "sweep.nc", True), pytest.raises(BlockingIOError):
+        fl.sweep({"beta": [0.1]}, **FIXED, output=tmp_path)
+    small.reference(output=tmp_path / "sweep.nc")
+    with pytest.raises(ValueError, match="not a sweep file"):
+        fl.sweep({"beta": [0.1]}, **FIXED, output=tmp_path)

@@ -1,0 +1,50 @@
+"""Files that earlier versions wrote must still open, and still mean the same."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fluxlite_nb as fl
+import lattice
+from lattice.runtime import store
+from tests import small
+
+
+@pytest.fixture(params=range(1, store.FORMAT_VERSION + 1))
+def folder(request, tmp_path):
+    stored = Path(__file__).parents[1] / "stored" / f"format-{request.param}"
+    return shutil.copytree(stored, tmp_path / "copy")
+
+
+def assert_right_log_z(run):
+    assert abs(run.log_z - lattice.exact_log_z(small.TARGET)) < 4 * run.log_z_error
+
+
+@pytest.mark.parametrize("name", ["run.nc", "reference.nc", "cut.nc"])
+def test_results_and_checkpoints(name, folder):
+    result = fl.resume(folder / name)
+    assert lattice.model_of(result) == small.TARGET
+    np.testing.assert_allclose(small.TARGET.energy(result.spins), result.energy)
+    mean, error = lattice.summary(result).energy_per_site.sel(statistic=["mean", "error"])
+    assert abs(mean - lattice.exact_energy(small.TARGET) / 16) < 4 * error
+
+
+def test_a_run_can_be_traced_and_repeated(folder):
+    run = store.load(folder / "run.nc", "samples")
+    np.testing.assert_array_equal(fl.trace_back(run)[-1], run.spins)
+    assert_right_log_z(fl.repeat(run))
+
+
+def test_a_score(folder):
+    score = fl.load_score(folder / "score.nc")
+    assert score.trained_on == lattice.Ising(small.TARGET.graph, 0.3)
+    assert_right_log_z(fl.sample(small.TARGET, score, particles=64, steps=16, control="vcg", rng=0))
+
+
+def test_a_sweep(folder):
+    sweep = store.load(folder / "sweep" / "sweep.nc", "sweep").sel(beta=0.45)
+    assert_right_log_z(sweep)
+    cell = store.load(folder / "sweep" / "cells" / f"{sweep.cell.item()}.nc", "samples")
+    assert cell.log_z == sweep.log_z

@@ -1,0 +1,54 @@
+"""A job that cannot fit is refused before it starts."""
+
+import shutil
+import tracemalloc
+
+import pytest
+
+import fluxlite_nb as fl
+import lattice
+from lattice.runtime import limits
+from tests import small
+
+HUGE = lattice.Ising(lattice.square(20_000), beta=0.4)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: fl.sample(HUGE),
+        lambda: fl.sample(HUGE, small.score()),
+        lambda: small.annealed(particles=10**12, steps=None),
+        lambda: small.annealed(chains=10**11),
+        lambda: small.annealed(steps=10**12),
+        lambda: small.annealed(particles=10**5, steps=10**5, record=10**5),
+        lambda: small.masked(particles=10**12),
+        lambda: lattice.reference(HUGE, 10**5),
+        lambda: small.reference(samples=10**13),
+    ],
+)
+def test_too_much_memory(job, monkeypatch):
+    monkeypatch.setattr(limits, "free_memory", lambda: 10**10)
+    with pytest.raises(ValueError, match=r"would need [\d.]+ [GTP]B of memory, and 10 GB is free"):
+        job()
+
+
+@pytest.mark.parametrize("job", [lambda **o: small.annealed(record=12, **o), small.reference])
+def test_too_much_disk(job, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(OSError, match=r"would need [\d.]+ kB of disk .* 1 kB is free"):
+        job(output=tmp_path / "run.nc")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("score", [None, small.score])
+def test_the_stated_need_is_near_the_real_peak(score, monkeypatch):
+    model, needs = lattice.Ising(lattice.square(32), beta=0.4), []
+    monkeypatch.setattr(limits, "require_memory", lambda size, *_: needs.append(size))
+    for particles in (2, 1024):  # the first run compiles
+        tracemalloc.start()
+        fl.sample(model, score and score(), chains=8, particles=particles, steps=3, rng=0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert 0.5 < needs[-1] / peak < 2

@@ -1,0 +1,181 @@
+"""However a job is cut, it finishes with the very result of an uncut one."""
+
+import itertools
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import fluxlite_nb as fl
+import lattice
+from fluxlite_nb.smc import driver
+from lattice.mcmc import chains
+from lattice.runtime import store
+from tests import cuts, small
+
+GLASS = lattice.Ising(lattice.square(4), 1.0, np.random.default_rng(0).choice([-1, 1], 32))
+JOBS = {
+    "steered": lambda **o: small.steered(record=4, **o),
+    "annealed": lambda **o: small.annealed(record=4, **o),
+    "reference": small.reference,
+}
+MORE_JOBS = {
+    "paper": lambda **o: small.steered(scheme="paper", **o),
+    "options": lambda **o: small.steered(control=fl.VCG(("minimal", "mid"), 0.5), **o),
+    "tilt": lambda **o: fl.sample(fl.Tilt(1.2), small.score(), **small.SIZE, **o),
+    "planned": lambda **o: small.annealed(steps=None, **o),
+    "glass": lambda **o: lattice.reference(GLASS, 64, burn_in=20, thin=2, rng=0, **o),
+}
+
+
+@pytest.fixture(autouse=True)
+def _short_batches(monkeypatch):
+    monkeypatch.setattr(chains, "BATCH_WORK", 2000)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.nc"
+
+
+def carry_on(job, path):
+    """What a user does: resume, or start again if the job had written nothing."""
+    try:
+        return fl.resume(path)
+    except FileNotFoundError:
+        return job(output=path)
+
+
+def assert_finishes(job, path, uncut):
+    if path.exists():  # it is never there in part
+        xr.testing.assert_identical(xr.load_dataset(path), uncut)
+    xr.testing.assert_identical(carry_on(job, path), uncut)
+    assert list(path.parent.iterdir()) == [path]
+    path.unlink()
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_kills_and_ctrl_c_at_random_moments(name, path):
+    job, rng = JOBS[name], np.random.default_rng(0)
+    uncut = job(output=path)
+    began = time.monotonic()
+    assert cuts.status(cuts.fork(lambda: job(output=path, overwrite=True))) == 0
+    duration = time.monotonic() - began
+    path.unlink()
+    for _ in range(8):
+        for sign in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):  # later cuts hit the resume
+            process = cuts.fork(lambda: carry_on(job, path))
+            time.sleep(rng.uniform(0, 0.7 * duration))
+            os.kill(process.pid, sign)
+            assert cuts.status(process) is not None
+        assert_finishes(job, path, uncut)
+
+
+def test_death_before_each_file_operation(path):
+    def job(**options):
+        return small.annealed(steps=2, record=1, **options)
+
+    uncut = job()
+    for number in itertools.count():
+        died = cuts.die_at(number, path.parent, lambda: job(output=path))
+        assert_finishes(job, path, uncut)
+        if not died:
+            break
+    assert number > 20
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_full_disk(name, path):
+    job = JOBS[name]
+    uncut = job(output=path)
+    size = path.stat().st_size
+    path.unlink()
+    for room in (100, 9000, size // 2, size - 100):
+        assert cuts.fill_disk_at(room, lambda: job(output=path))
+        assert_finishes(job, path, uncut)
+
+
+@pytest.mark.parametrize("name", JOBS | MORE_JOBS)
+def test_resuming_and_repeating_need_only_the_file(name, path):
+    job = (JOBS | MORE_JOBS)[name]
+    uncut = job()
+    cuts.interrupt(lambda: job(output=path), after=5)
+    xr.testing.assert_identical(fl.resume(path, threads=2), uncut)
+    xr.testing.assert_identical(fl.repeat(xr.load_dataset(path)), uncut)
+
+
+def test_finished_steps_are_not_taken_again(path, monkeypatch):
+    cuts.interrupt(lambda: small.annealed(output=path), after=9)
+    steps, resample = [], driver._resample
+    monkeypatch.setattr(driver, "_resample", lambda c, *a: steps.append(c.step) or resample(c, *a))
+    fl.resume(path)
+    assert steps == [1, 10, 11, 12]  # the first is replayed as a check
+
+
+def test_a_cut_in_a_second_attempt(path):
+    chain = fl.FiniteChain(np.arange(1.0, 10).reshape(3, 3) / 45)
+
+    def job(**options):
+        fixed = {"steps": 4, "chains": 4, "tolerance": 0.01, "control": "pr", "record": 2, "rng": 0}
+        return fl.sample(fl.Tilt(2.0), chain, **fixed, **options)
+
+    uncut = job()
+    assert uncut.particles > 256  # the first attempt fell short
+    cuts.interrupt(lambda: job(output=path), after=7)
+    xr.testing.assert_identical(fl.resume(path, score=chain), uncut)
+
+
+def test_chains_from_an_executor_are_kept_one_by_one(path):
+    with ThreadPoolExecutor(1) as pool:
+        cuts.interrupt(lambda: small.steered(record=3, output=path, executor=pool), after=2)
+    assert len(list(store.workshop(path).glob("*chain-*.npz"))) == 2
+    xr.testing.assert_identical(fl.resume(path), small.steered(record=3))
+
+
+def test_functions_are_passed_again_and_checked(path):
+    cuts.interrupt(lambda: small.masked(record=3, output=path), after=3)
+    with pytest.raises(ValueError, match="pass it again as target="):
+        fl.resume(path)
+    with pytest.raises(ValueError, match="does not continue this run"):
+        fl.resume(path, fl.Tilt(reward=lambda x: 2 * small.count_pairs(x)), small.MASKED)
+    xr.testing.assert_identical(fl.resume(path, small.TILT, small.MASKED), small.masked(record=3))
+
+
+def test_a_cut_run_is_guarded(path):
+    cuts.interrupt(lambda: small.annealed(output=path), after=2)
+    with pytest.raises(FileExistsError, match="fluxlite resume"):
+        small.annealed(output=path)
+    with pytest.raises(ValueError, match="the one that the run began with"):
+        fl.resume(path, small.TARGET.at(0.1))
+    path.write_text("put here since")
+    with pytest.raises(FileExistsError):
+        fl.resume(path)
+    assert path.read_text() == "put here since"
+    xr.testing.assert_identical(small.reference(output=path, overwrite=True), small.reference())
+
+
+def test_an_old_result_lasts_until_the_new_one_is_whole(path):
+    old = small.reference(output=path)
+    cuts.interrupt(lambda: small.annealed(output=path, overwrite=True), after=2)
+    xr.testing.assert_identical(xr.load_dataset(path), old)
+    xr.testing.assert_identical(fl.resume(path), small.annealed())
+
+
+def test_a_damaged_checkpoint_says_what_to_do(path):
+    cuts.interrupt(lambda: small.annealed(output=path), after=2)
+    (checkpoint,) = store.workshop(path).glob("*.npz")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-200])
+    with pytest.raises(ValueError, match="damaged: delete it"):
+        fl.resume(path)
+    checkpoint.unlink()
+    xr.testing.assert_identical(fl.resume(path), small.annealed())
+
+
+def test_bad_input_leaves_nothing_behind(path):
+    with pytest.raises(ValueError, match="needs a score"):
+        small.annealed(control="fkc", output=path)
+    assert not list(path.parent.iterdir())
