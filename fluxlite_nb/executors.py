@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -86,10 +87,11 @@ def _submit(executor: futures.Executor, task: Task) -> futures.Future[Any]:
 
 
 def _end_with_parent() -> None:
-    """Without this, a pool's worker would wait for ever on a parent that was killed."""
+    """Make a pool's worker die quietly on Ctrl-C, and not outlive a parent that was killed."""
 
     def watch(parent: Any) -> None:
         parent.join()
         os._exit(1)
 
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()

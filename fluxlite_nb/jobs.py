@@ -14,8 +14,8 @@ from lattice.runtime.blocks import LANES
 
 from .controls.named import HEU, VCG
 from .scores.external import ExternalScore
-from .scores.products import factors_of
 from .scores.patch import PatchScore, score_from
+from .scores.products import factors_of
 from .scores.training import Untrained
 from .settings import Settings
 from .targets import Tilt

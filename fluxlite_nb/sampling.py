@@ -89,7 +89,7 @@ def sample(
     xarray.Dataset
         Always average with its `weight`. If `converged` is false, the attribute `reason` says why.
     """
-    job = check(target, score, locals())
+    job = check(target, score, locals())  # the options above, by name
     means = Means.checked(executor, progress, threads)
     with journal.begin(output, overwrite, job.as_dataset) as kept:
         return perform(job, kept, means)

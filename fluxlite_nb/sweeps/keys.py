@@ -1,21 +1,24 @@
 """Names for cells, which change whenever anything that decides a cell's result does."""
 
 import dataclasses
+import dis
 import functools
 import hashlib
-import inspect
 import pickle
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+from numba.extending import is_jitted
 
 from lattice.graphs import Graph, Lattice
 from lattice.models import Model
 
-OWN_PACKAGES = ("fluxlite_nb", "lattice")
+LIBRARIES = {"fluxlite_nb", "lattice", *sys.stdlib_module_names}
 
 
 def key_of(thing: Any) -> str:
@@ -25,24 +28,20 @@ def key_of(thing: Any) -> str:
 
 def _content(thing: Any, within: tuple[int, ...]) -> Any:
     """`thing` as nested lists of text. `within` holds the ids of the objects that contain it."""
-    thing = getattr(thing, "py_func", thing)
+    thing = thing.py_func if is_jitted(thing) else thing
     if thing is None or isinstance(thing, str | bytes | int | float | Lattice):
         return repr(thing)
-    if inspect.ismodule(thing):
-        return thing.__name__
     if id(thing) in within:
         return "itself"
     if isinstance(thing, np.ndarray | np.generic) and thing.dtype != object:
         return [str(thing.dtype), thing.shape, hashlib.sha256(thing.tobytes()).hexdigest()]
-    if (parts := _parts(thing)) is None:
-        return _pickled(thing)
-    contents = [_content(part, (*within, id(thing))) for part in parts]
+    contents = [_content(part, (*within, id(thing))) for part in _parts(thing)]
     unordered = isinstance(thing, Mapping | set | frozenset)
     return [type(thing).__name__, sorted(contents, key=repr) if unordered else contents]
 
 
 def _parts(thing: Any) -> Any:
-    """What `thing` is made of, without what it merely caches; None if that is not known."""
+    """What `thing` is made of, without what it merely caches."""
     match thing:
         case Mapping():
             return thing.items()
@@ -58,47 +57,59 @@ def _parts(thing: Any) -> Any:
             return thing.co_code, thing.co_consts, thing.co_names
         case FunctionType():
             return _function_parts(thing)
-    if inspect.ismethod(thing):
-        return thing.__func__, thing.__self__
-    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
-        return [*(getattr(thing, f.name) for f in dataclasses.fields(thing)), _methods(thing)]
-    return None
+        case MethodType():
+            return thing.__func__, thing.__self__
+        case ModuleType():
+            file = getattr(thing, "__file__", None)
+            own = file and not _is_library(thing.__name__, file) and Path(file).is_file()
+            return thing.__name__, Path(str(file)).read_bytes() if own else None
+        case type():
+            return thing.__name__, _methods(thing)
+    if dataclasses.is_dataclass(thing):
+        return type(thing), [getattr(thing, field.name) for field in dataclasses.fields(thing)]
+    return type(thing), _pickled(thing)
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
     """A user's function is its code and all that it names. Those of libraries go by name."""
-    if _is_installed(function):
-        return [function.__module__, function.__name__]
-    scope = function.__globals__
-    named = {name: scope[name] for name in _names(function.__code__) if name in scope}
     closed = [cell.cell_contents for cell in function.__closure__ or ()]
+    if _is_library(function.__module__, function.__code__.co_filename):
+        return [function.__module__, function.__name__, closed]
+    scope = function.__globals__
+    named = {name: scope[name] for name in _global_names(function.__code__) if name in scope}
     defaults = function.__defaults__, function.__kwdefaults__
     return [function.__code__, defaults, closed, named, vars(function)]
 
 
-def _is_installed(function: FunctionType) -> bool:
-    ours = str(function.__module__).partition(".")[0] in OWN_PACKAGES
-    return ours or "site-packages" in function.__code__.co_filename
+def _is_library(module: str | None, file: str) -> bool:
+    package = str(module).partition(".")[0]
+    return package in LIBRARIES or not {"site-packages", "dist-packages"}.isdisjoint(
+        Path(file).parts
+    )
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _global_names(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _global_names(instruction.argval)
 
 
-def _methods(thing: Any) -> list[FunctionType]:
-    """The methods that a user wrote for the class of `thing`, or for `thing` if it is a class."""
-    members = vars(thing if isinstance(thing, type) else type(thing)).values()
-    written = (m for m in members if isinstance(m, FunctionType) and not _is_installed(m))
-    return [method for method in written if method.__name__ in ("__call__", "forward", "changes")]
+def _methods(kind: type) -> list[FunctionType]:
+    """Those that a user wrote."""
+    return [
+        member
+        for base in kind.__mro__
+        for member in vars(base).values()
+        if isinstance(member, FunctionType)
+        and not _is_library(base.__module__, member.__code__.co_filename)
+    ]
 
 
-def _pickled(thing: Any) -> list[Any]:
-    """Any other object goes by its pickle. One that has none never matches an earlier cell."""
+def _pickled(thing: Any) -> str:
+    """The state of any other object. One that has no pickle never matches an earlier cell."""
     try:
-        state = hashlib.sha256(pickle.dumps(thing, protocol=5)).hexdigest()
+        return hashlib.sha256(pickle.dumps(thing, protocol=5)).hexdigest()
     except Exception:
-        state = uuid.uuid4().hex
-    return [state, [_content(method.__code__, ()) for method in _methods(thing)]]
+        return uuid.uuid4().hex

@@ -106,15 +106,20 @@ class Runner:
                 self.results[key] = self._keep(key, result)
 
     def _task(self, cell: Cell) -> executors.Task:
+        try:
+            return functools.partial(self._supplied(cell), self.means.task_threads)
+        except Exception as error:  # it fails the cells that need it, and no other
+            return functools.partial(_raise, error)
+
+    def _supplied(self, cell: Cell) -> Cell:
         """`cell` with its score trained and its reference drawn."""
         if isinstance(cell, Run) and isinstance(score := cell.arguments.get("score"), Untrained):
             cell = cell._replace(arguments=cell.arguments | {"score": self._train(score)})
         if isinstance(cell, Run) and cell.reference is not None:
-            reference = self.results[key_of(cell.reference)]
-            if isinstance(reference, Exception):
-                return functools.partial(_refuse, f"its reference failed: {reference}")
-            cell = cell._replace(reference=reference.load())
-        return functools.partial(cell, self.means.task_threads)
+            if isinstance(reference := self.results[key_of(cell.reference)], Exception):
+                raise ValueError(f"its reference failed: {reference}")
+            cell = cell._replace(reference=reference.compute())
+        return cell
 
     def _recall(self, key: str) -> bool:
         """Whether the cell is done. One whose file is damaged is not."""
@@ -179,5 +184,5 @@ def _combined(grid: Grid, results: list[Any], keys: list[str], on_disk: bool) ->
     )
 
 
-def _refuse(reason: str) -> None:
-    raise ValueError(reason)
+def _raise(error: Exception) -> None:
+    raise error

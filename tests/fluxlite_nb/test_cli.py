@@ -12,7 +12,7 @@ import lattice
 from fluxlite_nb import cli, recipes
 from fluxlite_nb.cli.tables import with_error
 from fluxlite_nb.scores.training import Untrained
-from tests import cuts, small
+from tests import small
 
 MODEL = "--lattice 4x4 --beta 0.45 --field 0.1"
 SIZE = "--chains 3 --particles 21 --steps 12 --seed 1 --ess-threshold 0.8"
@@ -48,7 +48,9 @@ def test_the_main_job(fluxlite):
 def test_flags_are_the_python_options(fluxlite):
     small.score().save("score.nc")
     flags = "--control vcg --bases minimal --bases mid --damping 0.5 --record 2 --tolerance 1e-6"
-    status, out, err = fluxlite(f"sample {MODEL} {SIZE} --score score.nc {flags} --progress -o a.nc")
+    status, out, err = fluxlite(
+        f"sample {MODEL} {SIZE} --score score.nc {flags} --progress -o a.nc"
+    )
     expected = small.steered(control=fl.VCG(["minimal", "mid"], 0.5), record=2, tolerance=1e-6)
     xr.testing.assert_identical(xr.load_dataset("a.nc"), expected)
     assert (status, fluxlite("summary a.nc")[0]) == (3, 3)
@@ -78,7 +80,9 @@ def test_potts_open_boundaries_and_coupling_files(fluxlite):
         "--coupling-file g.txt": lattice.Ising(lattice.Graph([(0, 1), (1, 2)], 3), 0.5, [-1, 2]),
     }
     for flags, model in models.items():
-        fluxlite(f"reference {flags} --beta 0.5 --samples 8 --burn-in 1 --thin 1 -o r.nc --overwrite")
+        fluxlite(
+            f"reference {flags} --beta 0.5 --samples 8 --burn-in 1 --thin 1 -o r.nc --overwrite"
+        )
         assert lattice.model_of(xr.load_dataset("r.nc")) == model
 
 
@@ -162,4 +166,5 @@ def test_help_imports_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "fluxlite_nb", "sample", "--help"]
     done = subprocess.run(command, cwd=Path(fl.__file__).parents[1], capture_output=True, text=True)
     assert "--train-beta" in done.stdout
-    assert not [name for name in ("numpy", "numba", "xarray", "matplotlib") if name in done.stderr]
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert imported & {"click", "numpy", "numba", "xarray", "matplotlib"} == {"click"}

@@ -5,6 +5,7 @@ import numpy as np
 import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.sweeps.keys import key_of
+from tests import small
 
 
 def defined(source):
@@ -23,6 +24,9 @@ def things():
         lattice.Potts(lattice.square(4), 1, 2),
         *(fl.VCG(damping=damping) for damping in (0.5, 1)),
         *(fl.Tilt(reward=(lambda k: lambda x: k * x)(k)) for k in (1, 2)),
+        *(defined(f"class f:\n    def __call__(self): return {k}") for k in "12"),
+        *(fl.Tilt(reward=fl.Reward(defined(f"def f(x): return {k} * x"))) for k in "12"),
+        *(fl.guidance(small.MASKED, small.MASKED, scale) for scale in (2, 3)),
         *(functools.partial(np.sum, axis=axis) for axis in (0, 1)),
         *map(defined, ["def f(x): return x + 1", "def f(x): return x + 2", "def f(x=1): return f"]),
         *(defined(f"K = {k}\ndef g(): return [K for _ in 'a']\ndef f(): return g()") for k in "12"),

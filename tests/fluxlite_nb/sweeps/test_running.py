@@ -16,7 +16,9 @@ FIXED = {"lattice": "4x4", "field": 0.1, "chains": 2, "particles": 16, "steps": 
 def ran(monkeypatch):
     """The β of each cell that is really run."""
     betas, run = [], cells.Run.__call__
-    monkeypatch.setattr(cells.Run, "__call__", lambda c, n: betas.append(c.target.beta) or run(c, n))
+    monkeypatch.setattr(
+        cells.Run, "__call__", lambda c, n: betas.append(c.target.beta) or run(c, n)
+    )
     return betas
 
 
@@ -24,7 +26,10 @@ def test_a_cell_is_the_plain_run_in_any_order():
     swept = fl.sweep({"beta": [0.2, 0.45], "seed": range(2)}, **FIXED, exact=True)
     turned = fl.sweep({"seed": [1, 0], "beta": np.array([0.45, 0.2])}, **FIXED, exact=True)
     xr.testing.assert_equal(turned.reindex_like(swept).transpose("beta", "seed", ...), swept)
-    cell, run = swept.sel(beta=0.45, seed=1), small.annealed(chains=2, particles=16, steps=4, ess_threshold=0.5)
+    cell, run = (
+        swept.sel(beta=0.45, seed=1),
+        small.annealed(chains=2, particles=16, steps=4, ess_threshold=0.5),
+    )
     np.testing.assert_array_equal(cell.spins, run.spins)
     assert cell.log_z == run.log_z
     assert cell.exact_log_z == lattice.exact_log_z(small.TARGET)
@@ -32,8 +37,8 @@ def test_a_cell_is_the_plain_run_in_any_order():
 
 
 def test_ragged_cells_combine_and_reload(tmp_path, monkeypatch):
-    trained = []
-    monkeypatch.setattr(Untrained, "train", lambda s, *_: trained.append(s) or small.score())
+    trained, score = [], small.score()
+    monkeypatch.setattr(Untrained, "train", lambda s, *_: trained.append(s) or score)
     methods = {
         "fkc": {"control": "fkc", "steps": 3, "train_beta": 0.3},
         "vcg": {"control": "vcg", "bases": "minimal", "particles": 5, "train_beta": 0.3},
