@@ -34,6 +34,8 @@ class TableChanges:
 
     table: NDArray[np.float32]
     values: NDArray[Any]
+    whole: bool
+    """Whether the probes found nothing else in the reward, so that the rest can wait to the end."""
 
     def __call__(self, x: NDArray[Any]) -> NDArray[np.float32]:
         if len(self.values) == 2:
@@ -86,7 +88,8 @@ def with_guess(reward: Reward, sites: int, values: NDArray[Any], strict: bool) -
         tabled = terms.residual < ROUNDING and neighbours > FEW
     else:
         tabled = terms.residual < WEAK or neighbours > MOST_TRIED
-    return replace(reward, changes=TableChanges(terms.table, values) if tabled else "all")
+    whole = not strict and terms.residual < ROUNDING and bool(terms.table.any())
+    return replace(reward, changes=TableChanges(terms.table, values, whole) if tabled else "all")
 
 
 def per_value(

@@ -12,7 +12,7 @@ from lattice.runtime import checks
 from .calls import Call, batch_limit, distinct_batches, name_of, require_function
 from .smc.path import Floats
 
-CHANGE_LIMIT = 50.0  # changes only shape the rates, so an infinite one may be cut short
+CHANGE_LIMIT = 50.0  # changes only shape the rates, so a huge one may be cut short
 RULED_OUT = 3.0  # how far a state that the reward rules out lies below the worst of the others
 
 Function = Callable[[NDArray[np.int64]], Any]
@@ -164,4 +164,7 @@ def soften(rewards: Floats, particles: int) -> Floats:
 
 
 def _bounded(changes: NDArray[Any]) -> NDArray[np.float32]:
-    return np.clip(changes, -CHANGE_LIMIT, CHANGE_LIMIT).astype(np.float32, copy=False)
+    """`changes` for the rates, which must see a state that is ruled out as `soften` does."""
+    bounded = np.clip(changes, -CHANGE_LIMIT, CHANGE_LIMIT).astype(np.float32, copy=False)
+    bounded[np.isinf(changes)] *= RULED_OUT / CHANGE_LIMIT
+    return bounded

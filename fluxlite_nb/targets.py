@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from lattice.runtime import checks
 
-from .guesses import per_value, with_guess
-from .rewards import Function, Reward
+from .guesses import TableChanges, per_value, with_guess
+from .rewards import Function, Inpainting, Reward
 from .smc.path import Floats
 
 SPINS = np.array([-1, 1], np.int8)
@@ -49,6 +49,13 @@ class Tilt:
         if self.checked is None:
             return self
         return replace(self, reward=with_guess(self.checked, sites, values, scheme == "paper"))
+
+    def as_table(self, sites: int, values: NDArray[Any]) -> NDArray[np.float32] | None:
+        """The reward as [site, value], if it is a sum over sites or `guided` found it to be one."""
+        if isinstance(self.reward, Inpainting):
+            return self.reward.table(sites, values)
+        changes = self.checked and self.checked.changes
+        return changes.table if isinstance(changes, TableChanges) and changes.whole else None
 
     def rewards(self, x: NDArray[Any]) -> Floats:
         """r(x), as [B]."""

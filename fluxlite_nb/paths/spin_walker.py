@@ -53,11 +53,12 @@ class SpinWalker(Walker):
         if cautious and self.normalised:
             self.gamma = min(max(self.gamma, 0.0), 1.0)
         left = [want - self.gamma * have for want, have in zip(wanted, trained, strict=True)]
-        self.constant, self.opaque = 0.0, self.tilt.reward is not None
-        if isinstance(self.tilt.reward, Inpainting):  # a field on the observed sites
-            down, up = self.tilt.reward.table(self.sites, SPINS).astype(float).T
-            left[1] = left[1] + (up - down) / 2
-            self.constant, self.opaque = (up + down).sum() / 2, False
+        table = self.tilt.as_table(self.sites, SPINS)  # a sum over sites is a field
+        self.opaque = self.tilt.reward is not None and table is None
+        self.probed = table is not None and not isinstance(self.tilt.reward, Inpainting)
+        down, up = np.zeros((2, self.sites)) if table is None else table.astype(float).T
+        self.field, self.constant = (up - down) / 2, (up + down).sum() / 2
+        left[1] = left[1] + self.field
         self.couplings = couplings_on(self.graph, wanted[0], *left)
 
         strength = abs(self.couplings.reward_field).max() + abs(self.couplings.reward_bond).max()
@@ -80,6 +81,9 @@ class SpinWalker(Walker):
             patch.evaluate(self.graph, (rate, 0 * rate), spins, state["score_rate"], workers)
         log_p, log_p_rate = totals[:, : swarm.size]
         strict = self._reward(state, swarm)
+        if self.probed and not level.sigma:  # whatever the probes missed
+            x = self.values(state, swarm)
+            strict += self.tilt.rewards(x) - x @ self.field - self.constant
         reward = soften(strict, swarm.particles)
         state["log_q"] = self.gamma * log_p + level.ramp * (reward if level.sigma else strict)
         state["source"] = self.gamma * log_p_rate + level.ramp_rate * reward
@@ -91,7 +95,7 @@ class SpinWalker(Walker):
         if self.opaque:
             x = self.values(state, swarm)
             reward += self.tilt.rewards(x)
-            state["reward"] = pack(self.tilt.flips(x), np.float32)
+            state["reward"] += pack(self.tilt.flips(x), np.float32)
         return reward
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
@@ -107,7 +111,7 @@ class SpinWalker(Walker):
         return source + state["reward_rate"]
 
     def sweep(self, state: State, level: Level, step: int, swarm: Swarm) -> bool:
-        if self.opaque:
+        if self.opaque or (self.probed and not level.sigma):
             return False  # a reward that is not compiled in cannot be asked after every site
         laid, spins = layout(self.graph.shape), state["spins"]
         log_odds = laid.log_odds(self.gamma * self.score.coefficients(level.sigma)[0])
