@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ IN_FLIGHT = 1024  # tasks handed over at a time
 
 def completed(
     tasks: Iterable[tuple[Label, Task]], executor: futures.Executor | None
-) -> Iterator[tuple[Label, Any]]:
+) -> Generator[tuple[Label, Any], None, None]:
     """Each task's label with its result, or with the exception that it raised, as they finish.
 
     With no executor they run here, in turn. Closing the iterator cancels those not yet begun.
@@ -26,7 +26,8 @@ def completed(
     if executor is None:
         yield from ((label, _attempt(task)) for label, task in tasks)
         return
-    waiting, running = iter(tasks), {}
+    waiting = iter(tasks)
+    running: dict[futures.Future[Any], Label] = {}
     try:
         while True:
             for label, task in itertools.islice(waiting, IN_FLIGHT - len(running)):

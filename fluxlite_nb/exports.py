@@ -52,8 +52,8 @@ def to_arviz(
         {"chain": np.arange(chains), "draw": np.arange(draws)},
     )
     # ArviZ 1 replaces its own container with xarray's DataTree.
-    convert = getattr(arviz, "convert_to_inference_data", None) or arviz.convert_to_datatree
-    return convert(posterior)
+    old = hasattr(arviz, "convert_to_inference_data")
+    return getattr(arviz, "convert_to_inference_data" if old else "convert_to_datatree")(posterior)
 
 
 def resampled(result: xr.Dataset, count: int, rng: streams.Seed = 0) -> tuple[NDArray[Any], ...]:

@@ -96,7 +96,7 @@ class Job:
             return 20
         if isinstance(model := factors_of(self.score)[0].model, ExternalScore):
             return 24 * model.states
-        return 3 if self.score is None else 16
+        return 3 if self.score is None else 32
 
 
 def _encode(part: Any) -> Any:

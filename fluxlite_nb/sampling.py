@@ -132,11 +132,11 @@ def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
     """
     if isinstance(job.score, Untrained):
         job = replace(job, score=job.score.train(means.progress, means.threads))
-    settings, first = job.settings, int((kept.recall("attempt") or {"number": 0})["number"])
+    settings, reached = job.settings, kept.recall("attempt")
     with Workers(means.threads) as workers:
         plans = routes.plans(job.target, job.score, Pilot(settings, workers, means.progress))
         for attempt, plan in enumerate(plans):
-            if attempt < first:
+            if reached and attempt < reached["number"]:
                 continue
             if attempt:
                 kept.keep("attempt", {"number": attempt})

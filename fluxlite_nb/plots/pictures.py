@@ -48,9 +48,7 @@ def plot_film(run: xr.Dataset, count: int = 3, frames: int = 10, ax: Axes | None
         _plane(trace_back(run.isel(chain=chain), draw).isel(draw=0, frame=shown.astype(int)))
         for chain, draw in zip(*resampled(run, count), strict=True)
     ]
-    name = next(n for n in ("frame_sigma", "frame_beta", "frame_step") if n in run.variables)
-    labels = [f"{value:.3g}" for value in lines[0][name].values]
-    position = {"frame_sigma": "noise σ", "frame_beta": "β", "frame_step": "step"}[name]
+    position, labels = _positions(lines[0])
     ax, pictures = axes_or_new(ax, 10, 1 + count), np.array([line.values for line in lines])
     if "row" in lines[0].dims:
         width = pictures.shape[-1]
@@ -63,6 +61,14 @@ def plot_film(run: xr.Dataset, count: int = 3, frames: int = 10, ax: Axes | None
     ax.spines[:].set_visible(False)
     ax.set_title("surviving particles, traced back")
     return ax
+
+
+def _positions(line: xr.DataArray) -> tuple[str, list[str]]:
+    """What to call the path's axis, and each frame's place on it."""
+    for name, position in (("frame_sigma", "noise σ"), ("frame_beta", "β")):
+        if name in line.coords and line[name].notnull().all():
+            return position, [f"{value:.3g}" for value in line[name].values]
+    return "step", [f"{step:.0f}" for step in line["frame_step"].values]
 
 
 def _plane(samples: xr.DataArray) -> xr.DataArray:

@@ -3,8 +3,9 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import xarray as xr
 
@@ -23,7 +24,8 @@ SWEEP_OPTIONS = {"output", "overwrite", "progress", "threads", "executor"}  # no
 REFERENCE_SEED = 2**31 - 1  # unlike any cell's, so that no cell is compared with itself
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class Run:
     """A cell that calls a sampler. `reference` is the run to compare with, or else its result."""
 
     sampler: str
@@ -51,7 +53,8 @@ class Run(NamedTuple):
         return self.arguments["target" if self.sampler == "sample" else "model"]
 
 
-class Custom(NamedTuple):
+@dataclass(frozen=True)
+class Custom:
     """A cell that calls a user's function."""
 
     function: Callable[..., Any]
@@ -81,7 +84,7 @@ def check_settings(grid: Grid, function: Callable[..., Any] | None) -> None:
 
 def build_cell(settings: Values, folder: Path) -> Run:
     """The checked run for these `settings`, whose files are named from `folder`."""
-    rest = {key: None if _is_none(value) else value for key, value in settings.items()}
+    rest: Values = {key: None if _is_none(value) else value for key, value in settings.items()}
     rest = {key: value for key, value in rest.items() if value is not None or key == "finish"}
     rest |= {key: folder / rest[key] for key in FILES if isinstance(rest.get(key), str)}
     sampler = rest.get("sampler", "sample")

@@ -97,7 +97,8 @@ def _stack(name: Hashable, group: Found, coords: Mapping[str, Sequence[Any]]) ->
     limits.require_memory(size, f"the sweep's {name}", "keep less, or give an output folder")
     stacked = np.full((math.prod(grid), *shape), _blank(dtype), dtype)
     for number, variable in group.items():
-        stacked[number, *map(slice, variable.shape)] = variable.values[()]
+        corner: Any = (number, *map(slice, variable.shape))
+        stacked[corner] = variable.values[()]
     stacked = stacked.astype(str) if dtype.kind == "O" else stacked
     encoding = COMPRESSED if shape and dtype.kind != "O" else None
     return xr.Variable((*coords, *first.dims), stacked.reshape(grid + shape), None, encoding)

@@ -16,8 +16,8 @@ from lattice.runtime.store import StrPath
 Values = dict[str, Any]
 
 MAX_CELLS = 100_000
-RESERVED = ("chain", "draw", "step", "basis", "frame", "site", "row", "col", "layer", "position")
-RESERVED += ("cell", "error", "failed")
+RESERVED = {"chain", "draw", "step", "basis", "frame", "site", "row", "col", "layer", "position"}
+RESERVED |= {"cell", "error", "failed"}
 
 
 class Dimension(NamedTuple):

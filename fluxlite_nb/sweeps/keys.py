@@ -1,11 +1,11 @@
 """Names for cells, which change whenever anything that decides a cell's result does."""
 
+import copyreg
 import dataclasses
 import dis
 import functools
 import hashlib
-import pickle
-import sys
+import sysconfig
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,7 +18,8 @@ from numba.extending import is_jitted
 from lattice.graphs import Graph, Lattice
 from lattice.models import Model
 
-LIBRARIES = {"fluxlite_nb", "lattice", *sys.stdlib_module_names}
+_HERE = Path(__file__).parents[2]
+LIBRARIES = (sysconfig.get_path("stdlib"), _HERE / "fluxlite_nb", _HERE / "lattice")
 
 
 def key_of(thing: Any) -> str:
@@ -61,19 +62,19 @@ def _parts(thing: Any) -> Any:
             return thing.__func__, thing.__self__
         case ModuleType():
             file = getattr(thing, "__file__", None)
-            own = file and not _is_library(thing.__name__, file) and Path(file).is_file()
+            own = file and not _is_library(file) and Path(file).is_file()
             return thing.__name__, Path(str(file)).read_bytes() if own else None
         case type():
             return thing.__name__, _methods(thing)
     if dataclasses.is_dataclass(thing):
         return type(thing), [getattr(thing, field.name) for field in dataclasses.fields(thing)]
-    return type(thing), _pickled(thing)
+    return type(thing), _state(thing)
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
     """A user's function is its code and all that it names. Those of libraries go by name."""
     closed = [cell.cell_contents for cell in function.__closure__ or ()]
-    if _is_library(function.__module__, function.__code__.co_filename):
+    if _is_library(function.__code__.co_filename):
         return [function.__module__, function.__name__, closed]
     scope = function.__globals__
     named = {name: scope[name] for name in _global_names(function.__code__) if name in scope}
@@ -81,11 +82,9 @@ def _function_parts(function: FunctionType) -> list[Any]:
     return [function.__code__, defaults, closed, named, vars(function)]
 
 
-def _is_library(module: str | None, file: str) -> bool:
-    package = str(module).partition(".")[0]
-    return package in LIBRARIES or not {"site-packages", "dist-packages"}.isdisjoint(
-        Path(file).parts
-    )
+def _is_library(file: str) -> bool:
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return installed or file.startswith("<frozen") or any(map(Path(file).is_relative_to, LIBRARIES))
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -103,13 +102,16 @@ def _methods(kind: type) -> list[FunctionType]:
         for base in kind.__mro__
         for member in vars(base).values()
         if isinstance(member, FunctionType)
-        and not _is_library(base.__module__, member.__code__.co_filename)
+        and not _is_library(member.__code__.co_filename)
     ]
 
 
-def _pickled(thing: Any) -> str:
-    """The state of any other object. One that has no pickle never matches an earlier cell."""
+def _state(thing: Any) -> Any:
+    """What a pickle of `thing` would hold. An object with none never matches an earlier cell."""
     try:
-        return hashlib.sha256(pickle.dumps(thing, protocol=5)).hexdigest()
+        reduced = copyreg.dispatch_table.get(type(thing), lambda x: x.__reduce_ex__(4))(thing)
     except Exception:
         return uuid.uuid4().hex
+    if isinstance(reduced, str):
+        return reduced
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]

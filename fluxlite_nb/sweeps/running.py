@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,7 @@ class Runner:
     def finish(self, cells: Mapping[str, Cell], label: str = "cells") -> None:
         """Put the result of each of `cells` in `results`, under its key."""
         due = {key: cell for key, cell in cells.items() if not self._recall(key)}
-        references = [cell.reference for cell in due.values() if getattr(cell, "reference", None)]
+        references = [c.reference for c in due.values() if isinstance(c, Run) and c.reference]
         if references:
             self.finish({key_of(reference): reference for reference in references}, "references")
         tasks = ((key, self._task(cell)) for key, cell in due.items())
@@ -114,11 +115,11 @@ class Runner:
     def _supplied(self, cell: Cell) -> Cell:
         """`cell` with its score trained and its reference drawn."""
         if isinstance(cell, Run) and isinstance(score := cell.arguments.get("score"), Untrained):
-            cell = cell._replace(arguments=cell.arguments | {"score": self._train(score)})
+            cell = replace(cell, arguments=cell.arguments | {"score": self._train(score)})
         if isinstance(cell, Run) and cell.reference is not None:
             if isinstance(reference := self.results[key_of(cell.reference)], Exception):
                 raise ValueError(f"its reference failed: {reference}")
-            cell = cell._replace(reference=reference.compute())
+            cell = replace(cell, reference=reference.compute())
         return cell
 
     def _recall(self, key: str) -> bool:
@@ -176,7 +177,7 @@ def _combined(grid: Grid, results: list[Any], keys: list[str], on_disk: bool) ->
     for at, error in enumerate(errors):
         if error:
             log.warning("the cell at %s failed: %s", grid.name(at), error)
-    notes = {"failed": list(map(bool, errors)), "error": errors, "cell": keys}
+    notes: dict[str, Any] = {"failed": list(map(bool, errors)), "error": errors, "cell": keys}
     return (
         combine(done, grid.coords, on_disk)
         .assign({name: (list(grid.coords), np.reshape(v, grid.shape)) for name, v in notes.items()})

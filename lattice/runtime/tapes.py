@@ -15,6 +15,7 @@ from xarray.backends.locks import HDF5_LOCK
 from . import store
 
 CHUNK = 2**20  # values that netCDF compresses together, and so all that is in memory at once
+LEVEL = 2  # of zlib: random spins take 1.66 bits, against 1.78 at level 1; level 3 is twice as slow
 
 
 class Tape:
@@ -77,13 +78,13 @@ def _copy(tape: Tape, name: str, layout: xr.Variable, file: Any) -> None:
         if dim not in file.dimensions:
             file.createDimension(dim, size)
     shape, chunk = layout.shape, _chunk(layout.shape)
-    options = {"zlib": True, "complevel": 1, "chunksizes": chunk, "fill_value": False}
+    options = {"zlib": True, "complevel": LEVEL, "chunksizes": chunk, "fill_value": False}
     variable = file.createVariable(name, layout.dtype, layout.dims, **options)
     variable.setncatts(layout.attrs)
     for corner in itertools.product(*(range(0, n, c) for n, c in zip(shape, chunk, strict=True))):
         ends = np.minimum(np.add(corner, chunk), shape)
         values = tape.read(int(np.ravel_multi_index(corner, shape)), math.prod(ends - corner))
-        variable[tuple(map(slice, corner, ends))] = values.reshape(ends - corner)
+        variable[tuple(map(slice, corner, ends))] = values.reshape(tuple(ends - corner))
 
 
 def _chunk(shape: tuple[int, ...]) -> list[int]:

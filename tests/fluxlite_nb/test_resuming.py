@@ -12,6 +12,7 @@ import xarray as xr
 
 import fluxlite_nb as fl
 import lattice
+from fluxlite_nb.paths import handover
 from fluxlite_nb.smc import driver
 from lattice.mcmc import chains
 from lattice.runtime import store
@@ -127,6 +128,20 @@ def test_a_cut_in_a_second_attempt(path):
     assert uncut.particles > 256  # the first attempt fell short
     cuts.interrupt(lambda: job(output=path), after=7)
     xr.testing.assert_identical(fl.resume(path, score=chain), uncut)
+
+
+@pytest.mark.parametrize("after", [20, 40])
+def test_a_cut_on_either_side_of_a_handover(after, path, monkeypatch):
+    monkeypatch.setattr(handover, "ALLOWANCE", 0)
+    monkeypatch.setattr(handover, "LEG_STEPS", (32, 32))
+
+    def job(**options):
+        return small.steered(control="auto", steps=None, record=5, tolerance=0.5, **options)
+
+    uncut = job()
+    assert uncut.path == "diffusion, then temperature"
+    cuts.interrupt(lambda: job(output=path), after)
+    xr.testing.assert_identical(fl.resume(path), uncut)
 
 
 def test_chains_from_an_executor_are_kept_one_by_one(path):

@@ -14,6 +14,10 @@ def defined(source):
     return scope["f"]
 
 
+def scaler(k):
+    return lambda x: k * x
+
+
 def things():
     """All different, and made anew at each call."""
     ring = lattice.Graph([(0, 1), (1, 2)], 3)
@@ -23,7 +27,7 @@ def things():
         *(lattice.Ising(lattice.square(4, periodic=p), 1) for p in (True, False)),
         lattice.Potts(lattice.square(4), 1, 2),
         *(fl.VCG(damping=damping) for damping in (0.5, 1)),
-        *(fl.Tilt(reward=(lambda k: lambda x: k * x)(k)) for k in (1, 2)),
+        *(fl.Tilt(reward=scaler(k)) for k in (1, 2)),
         *(defined(f"class f:\n    def __call__(self): return {k}") for k in "12"),
         *(fl.Tilt(reward=fl.Reward(defined(f"def f(x): return {k} * x"))) for k in "12"),
         *(fl.guidance(small.MASKED, small.MASKED, scale) for scale in (2, 3)),

@@ -39,23 +39,25 @@ def test_a_cell_is_the_plain_run_in_any_order():
 def test_ragged_cells_combine_and_reload(tmp_path, monkeypatch):
     trained, score = [], small.score()
     monkeypatch.setattr(Untrained, "train", lambda s, *_: trained.append(s) or score)
-    methods = {
+    variants = {
         "fkc": {"control": "fkc", "steps": 3, "train_beta": 0.3},
         "vcg": {"control": "vcg", "bases": "minimal", "particles": 5, "train_beta": 0.3},
         "plain": {"chains": 3, "record": 2},
         "cluster": {"sampler": "reference", "samples": 40, "burn_in": 5, "thin": 1},
     }
     fixed = {"beta": 0.3, "chains": 2, "particles": 16, "steps": 4}
-    grid = {"lattice": ["4x4", "3x5", "chain:6"], "method": methods}
+    grid = {"lattice": ["4x4", "3x5", "chain:6"], "variant": variants}
     swept = fl.sweep(grid, **fixed, output=tmp_path)
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), swept)
     assert len(trained) == 2  # one for 4×4, and one on 16×16 for the odd lattice
     assert swept.failed.values.tolist() == [[False] * 4] * 2 + [[True, True, False, False]]
     assert swept.ess.count("step").max("chain").sel(lattice="3x5").values.tolist() == [3, 4, 4, 0]
-    assert swept.theta.sel(lattice="4x4", method="fkc").dropna("basis", how="all").basis == "anchor"
+    assert (
+        swept.theta.sel(lattice="4x4", variant="fkc").dropna("basis", how="all").basis == "anchor"
+    )
     assert swept.spins.dtype == np.int8
-    assert (abs(swept.spins.sel(lattice="3x5", method="vcg")[:2, :5, :3, :5]) == 1).all()
-    assert (abs(swept.spins_site.sel(lattice="chain:6", method="plain")[:, :16]) == 1).all()
+    assert (abs(swept.spins.sel(lattice="3x5", variant="vcg")[:2, :5, :3, :5]) == 1).all()
+    assert (abs(swept.spins_site.sel(lattice="chain:6", variant="plain")[:, :16]) == 1).all()
     means = lattice.summary(swept).sel(statistic="mean")
     np.testing.assert_allclose(means.energy_per_site, swept.energy_per_site)
 
