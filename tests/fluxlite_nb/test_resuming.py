@@ -132,7 +132,7 @@ def test_a_cut_in_a_second_attempt(path):
 
 @pytest.mark.parametrize("after", [20, 40])
 def test_a_cut_on_either_side_of_a_handover(after, path, monkeypatch):
-    monkeypatch.setattr(handover, "ALLOWANCE", 0)
+    monkeypatch.setattr(handover, "ALLOWANCE", 1)
     monkeypatch.setattr(handover, "LEG_STEPS", (32, 32))
 
     def job(**options):
