@@ -34,6 +34,8 @@ class Call(NamedTuple):
     role: str
     meaning: str
     shapes: tuple[tuple[int, ...], ...]
+    bounded: bool = False
+    """Whether +inf is a fault."""
 
     def __call__(self, x: NDArray[Any], *args: Any) -> NDArray[Any]:
         """`fn(x, *args)` as a NumPy array of an expected shape, with no NaN."""
@@ -48,8 +50,10 @@ class Call(NamedTuple):
             raise self.fault(f"gave a {type(given).__name__}, not numbers", len(x)) from None
         if result.shape not in [(len(x), *shape) for shape in self.shapes]:
             raise self.fault(f"gave the shape {result.shape}", len(x))
-        if np.isnan(result.max()):
+        if np.isnan(top := result.max()):
             raise self.fault("gave NaN", len(x))
+        if self.bounded and top == np.inf:
+            raise self.fault("gave +inf", len(x))
         return result
 
     def fault(self, what: str, rows: int) -> FunctionError:

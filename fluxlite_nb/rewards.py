@@ -56,11 +56,8 @@ class Reward:
 
     def __call__(self, x: NDArray[Any]) -> Floats:
         """r of each state, checked."""
-        call = Call(self.fn, "reward", "one number for each state, finite or -inf", ((),))
-        rewards = self._in_batches(call, x, 1).astype(float)
-        if rewards.max() == np.inf:
-            raise call.fault("gave +inf", len(x))
-        return rewards
+        call = Call(self.fn, "reward", "a number for each state, or -inf", ((),), bounded=True)
+        return self._in_batches(call, x, 1).astype(float)
 
     def once_each(self, x: NDArray[Any]) -> Floats:
         """The same, with states that are copies of one another evaluated once."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
-from ..calls import batch_limit, distinct_batches
+from ..calls import Batch, batch_limit, distinct_batches
 from ..guesses import site_terms
 from ..kernels import categorical
 from ..rewards import Inpainting
@@ -20,6 +20,7 @@ PIECE = 2**18  # logits that are copied out of a network's output at a time
 RULED_OUT = -1e6  # networks write such logits, as −10⁹ or the least float, to mean −inf
 COMPLETE = START + 1  # what random numbers are drawn for
 Tokens = NDArray[np.int32]
+Logits = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 
@@ -72,16 +73,26 @@ class MaskedLaw:
             pairs = np.stack([batch.rows[member], site], axis=1)
             for piece in distinct_batches(pairs, max(1, PIECE // self.states)):
                 at = asking[batch.members[member[piece.members]]], site[piece.members]
-                logs = [self._log_probabilities(output, *piece.x.T) for output in outputs]
-                guided = self._product(logs)
-                if self.table is not None:
-                    guided += np.float32(ramp) * self.table[piece.x[:, 1]]
-                draws[at], log_total[at] = categorical.draw(guided, piece.rows, uniforms[at])
+                logits = [self._rows(output, *piece.x.T) for output in outputs]
+                draws[at], log_total[at] = self._draw(logits, piece, uniforms[at], ramp)
                 if plain:
-                    plain_draws[at] = categorical.draw(logs[0], piece.rows, uniforms[at])[0][:, 0]
+                    plain_draws[at] = categorical.draw(logits[0], piece.rows, uniforms[at])[0][:, 0]
             del outputs  # before the next batch's arrive
         draws[log_total == -np.inf] = plain_draws[log_total == -np.inf] = int(self.mask == 0)
         return Offer(draws[..., 0], log_total, draws[..., 1:], plain_draws)
+
+    def _draw(
+        self, logits: list[Logits], piece: Batch, uniforms: Floats, ramp: float
+    ) -> tuple[Tokens, Floats]:
+        """Tokens ∝ π·e^(ramp·table), and the log of its sum."""
+        if self.exponents == [1] and self.table is None:  # one pass, since the sum is known
+            tokens, log_total = categorical.draw(logits[0], piece.rows, uniforms)
+            return tokens, np.where(log_total > -np.inf, 0, log_total)
+        guided = self._product(logits)
+        if self.table is not None:
+            guided += np.float32(ramp) * self.table[piece.x[:, 1]]
+        tokens, log_total = categorical.draw(guided, piece.rows, uniforms)
+        return tokens, log_total - (self.exponents @ _normalisers(logits))[piece.rows]
 
     def hindsight(self, x: Tokens, site: int) -> tuple[Floats, Floats]:
         """log P_1 and log π of the token at `site`, as they would be if it were masked again."""
@@ -90,29 +101,26 @@ class MaskedLaw:
         hidden[:, site] = self.mask
         for batch in distinct_batches(hidden, self.limit):
             rows = np.arange(len(batch.x))
-            logs = [self._log_probabilities(m.logits(batch.x), rows, site) for m in self.models]
-            at = batch.rows, x[batch.members, site]
-            first[batch.members], product[batch.members] = logs[0][at], self._product(logs)[at]
+            logits = [self._rows(model.logits(batch.x), rows, site) for model in self.models]
+            at, totals = (batch.rows, x[batch.members, site]), _normalisers(logits)[:, batch.rows]
+            first[batch.members] = logits[0][at] - totals[0]
+            product[batch.members] = self._product(logits)[at] - self.exponents @ totals
         return first, product
 
-    def _log_probabilities(
-        self, output: NDArray[Any], rows: Any, sites: Any
-    ) -> NDArray[np.float32]:
-        """Some rows of a denoiser's output, normalised without the mask."""
+    def _rows(self, output: NDArray[Any], rows: Any, sites: Any) -> Logits:
+        """A copy of some rows of a denoiser's output, with the mask ruled out."""
         logits = output[rows, sites].astype(np.float32, copy=False)
-        logits[logits < RULED_OUT] = -np.inf
         logits[:, self.mask : self.mask + 1] = -np.inf
-        logits -= np.nan_to_num(categorical.log_totals(logits), neginf=0).astype(np.float32)[
-            :, None
-        ]
         return logits
 
-    def _product(self, logs: list[NDArray[np.float32]]) -> NDArray[np.float32]:
-        """log π. What a model rules out stays ruled out, whatever its exponent."""
-        product = np.zeros_like(logs[0])
-        for exponent, log in zip(self.exponents, logs, strict=True):
-            product += np.multiply(exponent, log, out=log.copy(), where=log > -np.inf)
-        return product
+    def _product(self, logits: list[Logits]) -> Logits:
+        """log π, unnormalised. What a model rules out stays ruled out, whatever its exponent."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            terms = [
+                power * each if power > 0 else np.where(each > RULED_OUT, power * each, -np.inf)
+                for power, each in zip(self.exponents, logits, strict=True)
+            ]
+            return sum(terms[1:], terms[0])
 
     def uniforms(self, step: int, swarm: Swarm) -> Floats:
         """[particle, site, 1 + completions], for `offer`.
@@ -153,3 +161,8 @@ class MaskedLaw:
             log_mean = normalise(rewards - self.tabled(whole))[1] - np.log(self.completions)
             rest[~judged] = revealed[~judged] * log_mean
         return rest
+
+
+def _normalisers(logits: list[Logits]) -> Floats:
+    """log Σ e^logits as [model, row]; 0 for a row that rules out every token."""
+    return np.nan_to_num([categorical.log_totals(each) for each in logits], neginf=0)

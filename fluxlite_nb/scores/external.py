@@ -167,15 +167,18 @@ class MaskedDenoiser:
 
     def logits(self, x: NDArray[Any]) -> NDArray[Any]:
         """What `fn` gives for one batch, checked."""
-        call = Call(self.fn, "denoiser", "log-probabilities", ((self.length, self.states),))
+        shapes = ((self.length, self.states),)
+        call = Call(self.fn, "denoiser", "log-probabilities", shapes, bounded=True)
         given = call(x)
-        top = given.max()
-        if top == np.inf:
-            raise call.fault("gave +inf", len(x))
-        if 0 < top <= 1 + SLACK and given.min() >= 0 and given.sum(axis=2).max() <= 1 + SLACK:
+        # The first row alone usually settles it.
+        if all(_could_be_chances(part) for part in (given[0, :1], given)) and given.max() > 0:
             raise call.fault("gave probabilities: take their logarithm", len(x))
         return given
 
     def __repr__(self) -> str:
         sizes = f"length={self.length}, states={self.states}, mask={self.mask}"
         return f"MaskedDenoiser({name_of(self.fn)}, {sizes})"
+
+
+def _could_be_chances(values: NDArray[Any]) -> bool:
+    return values.min() >= 0 and values.sum(axis=-1).max() <= 1 + SLACK
