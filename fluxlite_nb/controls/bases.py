@@ -7,7 +7,7 @@ import numpy as np
 
 from lattice.runtime.jit import formula
 
-from ..kernels.edges import Edge
+from ..kernels.edges import Edge, make_edge
 
 Basis = Callable[[Edge], Any]
 
@@ -89,6 +89,22 @@ BASES: dict[str, Basis] = {
         density_flux,
     )
 }
+
+
+def check_basis(basis: Basis) -> None:
+    """Try a user's basis on some edges, so that a mistake is not met as a compiler's error."""
+    score, reward, energy, drift, source = np.random.default_rng(0).normal(0, 2, (5, 64))
+    try:
+        rates = basis(make_edge((score, reward, energy, drift), source, 1.2, 0.5))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"the basis {basis.__name__} must take one Edge of arrays, and use NumPy's functions, "
+            f"with np.where in place of `if`: {error}"
+        ) from error
+    if not np.all(np.isfinite(rates) & np.greater_equal(rates, 0)):
+        raise ValueError(
+            f"the basis {basis.__name__} must give finite rates of 0 or more, got {np.min(rates):.3g}"
+        )
 
 
 def reads_drift(basis: Basis) -> bool:

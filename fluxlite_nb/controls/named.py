@@ -46,7 +46,9 @@ class VCG:
         if not self._entries:
             raise ValueError("bases is empty: give at least one, or use control='pr'")
         for entry in self._entries:
-            if not inspect.isfunction(entry):
+            if inspect.isfunction(entry):
+                bases.check_basis(entry)
+            else:
                 checks.choice("a basis that is no function", entry, (*LIBRARIES, *BASES))
 
     @property

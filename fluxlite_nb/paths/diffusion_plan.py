@@ -1,5 +1,6 @@
 """Plans steps and particles for the diffusion path."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from .walker import Walker
 FIRST_STEPS = 32
 PAPER_STEPS, PAPER_PARTICLES = 2000, 500
 GOOD_VARIANCE = 4.0  # N·Var log Z. Below this, more particles gain as much as more steps
+STALLED, MEASURABLE = 0.8, 100.0  # twice the steps left this share of a variance that was clear
 PILOT_SITES = 2**21  # on a large lattice a pilot has fewer particles, down to:
 FEWEST = 32
 RETRIES = 2
@@ -38,13 +40,14 @@ def plan_diffusion(walker: Walker, pilot: Pilot, allowance: float | None = None)
     most_steps = settings.steps or min(limits.most_steps, room / fewest)
     if allowance and path.steps > most_steps:
         return
+    variance = math.inf
     while True:
-        path, variance = _rehearse(path, pilot)
+        previous, (path, variance) = variance, _rehearse(path, pilot)
         needed = pilot.particles_for(variance)
         if allowance and needed * path.steps > room:
             return
-        smooth = needed <= fewest or (not settings.particles and variance < GOOD_VARIANCE)
-        if smooth or 2 * path.steps > most_steps:
+        done = variance < GOOD_VARIANCE or STALLED * previous < variance < MEASURABLE
+        if needed <= fewest or (done and not settings.particles) or 2 * path.steps > most_steps:
             break
         path = replace(path, steps=2 * path.steps)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import lattice
 from lattice import datasets
@@ -26,7 +26,7 @@ FADING = np.array([{"5x5": 2, "10x10": 3}.get(name, 0) for name, _ in FEATURES])
 
 
 def fit(
-    data: xr.Dataset,
+    data: xr.Dataset | ArrayLike,
     trained_on: lattice.Ising | None = None,
     *,
     rng: streams.Seed = 0,
@@ -36,9 +36,9 @@ def fit(
 
     Parameters
     ----------
-    data : xarray.Dataset
-        From `lattice.reference`, `lattice.read_samples` or `sample`. Weights are respected. A few
-        thousand samples of 16×16 suffice, and more do not take longer.
+    data : xarray.Dataset or array
+        From `lattice.reference`, `lattice.read_samples` or `sample`, whose weights are respected,
+        or plain grids [..., row, col]. A few thousand samples of 16×16 suffice.
     trained_on : lattice.Ising, optional
         The model behind the data, with one coupling and one field. A reference knows its own.
         With none, the score takes only a `Tilt` as its target.
@@ -46,7 +46,10 @@ def fit(
         Seeds the noise. It is fixed by default, so that the same data give the same score.
     threads : int, optional
     """
+    if not isinstance(data, xr.Dataset):
+        data = lattice.as_samples(data, _graph_for(np.shape(data), trained_on))
     graph, model = _origin(data, trained_on)
+    spins = graph.flatten(data["spins"].values).reshape(-1, graph.n_sites)
     random = np.random.default_rng(streams.resolve_seed(rng))
     used = ~ODD if model and not model.field else np.ones(len(FEATURES), bool)
     theta = np.zeros((len(KNOTS), len(FEATURES)))
@@ -55,7 +58,7 @@ def fit(
     guess = np.zeros(used.sum())
     with Workers(threads) as workers:
         for knot, a in enumerate(KNOTS[:-1] if model else KNOTS):
-            clean = _draw(data, graph, random)
+            clean = _draw(spins, data["weight"].values.ravel(), random)
             noisy = np.where(random.random(clean.shape, np.float32) < (1 - a) / 2, -clean, clean)
             design = _half_log_odds(graph, pack(noisy), used, workers)
             ridge = RIDGE * max(1, a / (1.01 - a)) ** FADING[used]
@@ -69,13 +72,22 @@ def hamiltonian_coefficients(model: lattice.Ising) -> Floats:
     return np.array([known.get(feature, 0.0) for feature in FEATURES])
 
 
-def _origin(data: Any, trained_on: Any) -> tuple[lattice.Graph, lattice.Ising | None]:
-    """The data's lattice and model, if the patch model can learn them."""
-    if not isinstance(data, xr.Dataset) or "spins" not in data:
-        raise TypeError(
-            "data must be a Dataset of spins, from lattice.reference or lattice.read_samples, "
-            f"got {type(data).__name__}"
+def _graph_for(shape: tuple[int, ...], trained_on: Any) -> lattice.Graph:
+    """The lattice of a plain array of this `shape`."""
+    if hasattr(trained_on, "graph"):
+        return trained_on.graph
+    if len(shape) < 3:
+        raise ValueError(
+            "data must be a Dataset of samples, or grids [sample, row, col], or come with "
+            f"trained_on; got an array of shape {shape}"
         )
+    return lattice.square(*shape[-2:])
+
+
+def _origin(data: xr.Dataset, trained_on: Any) -> tuple[lattice.Graph, lattice.Ising | None]:
+    """The data's lattice and model, if the patch model can learn them."""
+    if "spins" not in data or "weight" not in data:
+        raise ValueError(f"data must hold spins and weight, got the variables {list(data)}")
     graph = datasets.graph_of(data)
     require_torus(graph, "the data's lattice")
     stated = datasets.model_of(data) if "model" in data.attrs else None
@@ -96,13 +108,11 @@ def _origin(data: Any, trained_on: Any) -> tuple[lattice.Graph, lattice.Ising | 
     return graph, model
 
 
-def _draw(data: xr.Dataset, graph: lattice.Graph, random: np.random.Generator) -> NDArray[np.int8]:
+def _draw(spins: NDArray[Any], weight: Floats, random: np.random.Generator) -> NDArray[np.int8]:
     """Samples [B, n] in proportion to their weights: enough for one knot."""
-    weight = data["weight"].values.ravel()
-    size = -(-SITES_PER_KNOT // graph.n_sites)
+    size = -(-SITES_PER_KNOT // spins.shape[1])
     comb = (random.random() + np.arange(size)) / size * weight.sum()
-    chosen = np.searchsorted(np.cumsum(weight), comb).clip(max=len(weight) - 1)
-    spins = graph.flatten(data["spins"].values).reshape(len(weight), -1)[chosen]
+    spins = spins[np.searchsorted(np.cumsum(weight), comb).clip(max=len(weight) - 1)]
     if not (np.abs(spins) == 1).all():
         raise ValueError(f"spins must be -1 or 1, got {spins[np.abs(spins) != 1][0]}")
     return spins.astype(np.int8)
