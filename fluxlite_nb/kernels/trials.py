@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 import lattice
 from lattice.mcmc.noise import below
+from lattice.mcmc.terms import agreement
 from lattice.models import Model
 from lattice.runtime.blocks import cast, load
 from lattice.runtime.jit import borrowing_formula, formula, kernel
 from lattice.runtime.lanes import TABLE, lookup
 from lattice.runtime.streams import lane_bits
 
-LEAST_RESTRAINT = 0.04
+LEAST_RESTRAINT, HOT_RESTRAINT = 0.03, 0.22
 
 
 class Terms(NamedTuple):
@@ -38,7 +39,7 @@ class Terms(NamedTuple):
 
 
 class Heat(NamedTuple):
-    """The numbers of one sweep."""
+    """The numbers of one half sweep."""
 
     beta: np.float32
     restraint: np.float32
@@ -122,8 +123,11 @@ def _lost(state: Any, spin: Any, offer: Any) -> Any:
     return cast(cast(spin == state, np.int8) - cast(offer == state, np.int8), np.float32)
 
 
-def prepare(model: Model) -> tuple[Callable[..., Any], Terms]:
-    """The fastest trial that serves `model`, and its tables."""
+COSTS = {_uniform_trial: (0.4, 0.03), _ising_trial: (0.9, 0.1), _potts_trial: (1.6, 0.2)}
+
+
+def prepare(model: Model) -> tuple[Callable[..., Any], Terms, float]:
+    """The fastest trial that serves `model`, its tables, and the nanoseconds of a sweep."""
     start, neighbours, edge = model.graph.adjacency
     # One colour after another, so that no trial waits for the one before it.
     order = np.argsort(_colours(start, neighbours), kind="stable").astype(np.uint32)
@@ -142,17 +146,17 @@ def prepare(model: Model) -> tuple[Callable[..., Any], Terms]:
     tables = (np.ascontiguousarray(table, np.float32) for table in (coupling, field))
     start = np.append(0, ends).astype(np.uint32)
     terms = (order, start, neighbours[links], *tables, favoured, model.states, (0,) * degree)
-    return trial, Terms._make(terms)
+    by_site, by_link = COSTS[trial]
+    return trial, Terms._make(terms), by_site * len(order) + by_link * len(links)
 
 
 def heats(model: Model, betas: NDArray[np.float64]) -> NDArray[np.float32]:
-    """A row for each sweep, which `heat_of` reads."""
-    coupling = np.abs(model.coupling).mean() if model.graph.n_edges else 0.0
-    # Near β = 0 Metropolis flips every Ising spin, and so changes nothing. A heat bath is best.
-    restraint = LEAST_RESTRAINT + (0.5 - LEAST_RESTRAINT) * np.exp(-12 * coupling * betas)
-    if model.states > 2:
-        restraint = np.full_like(betas, LEAST_RESTRAINT)
+    """A row for each of `betas`, which `heat_of` reads."""
     degree = 2 * model.graph.n_edges / model.graph.n_sites
+    # When hot, Metropolis would flip nearly every two-state spin, which changes little.
+    coupling = np.abs(agreement(model)).mean() / 2 if degree else 0.0
+    cold = np.minimum(betas * coupling * max(degree - 1, 1), 10)
+    restraint = LEAST_RESTRAINT + HOT_RESTRAINT * (model.states == 2) * np.exp(-(cold**6))
     rise = 2 * model.coupling.sum() * (2 * np.arange(TABLE) - degree)
     odds = np.exp(-np.outer(betas, np.abs(rise)))
     chances = acceptance(odds, rise > 0, restraint[:, None])

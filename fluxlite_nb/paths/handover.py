@@ -72,6 +72,7 @@ class Handover(Path):
         cut = self.steered.steps
         first = self.steered.report({name: array[:, :cut] for name, array in history.items()})
         second = self.annealed.report({name: array[:, cut:] for name, array in history.items()})
+        second = second.rename(theta="flux_theta", basis="flux")
         both = first.pad(step=(0, self.steps - cut)).assign(second.pad(step=(cut, 0)).data_vars)
         own = {"path": "diffusion, then temperature", "handover_beta": self.annealed.betas[0]}
         return both.assign_attrs({**first.attrs, **second.attrs, **own})

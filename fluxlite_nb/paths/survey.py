@@ -1,86 +1,123 @@
-"""Pilot runs of the temperature path, which find where its weights spread."""
+"""Pilot runs of the temperature path, which find where its weights spread and what helps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lattice.models import Model
 
-from ..smc.path import Floats, Move, State, Swarm
+from ..smc.path import Floats
 from ..smc.planning import Pilot
-from .moves import Moves
+from .moves import LocalMoves, Moves
+from .steered import FLOOD_PERIOD, Guide, SteeredPath, regress
 from .temperature import TemperaturePath
 
-PARTICLES = 64
-SEGMENTS = 16
-MOST_ECHO = 0.7
+PARTICLES, SEGMENTS = 64, 32
+MOST_LIKENESS = 0.75
 FLOOR = 0.1  # of the mean share of the sweeps, for segments where the pilot saw nothing
+
+History = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What is known of some moves along the path."""
+    """A way to travel the path, and what pilots have shown of it."""
 
     moves: Moves
     knots: Floats
     """The β at even shares of the sweeps."""
     initial: NDArray[Any] | None
+    fluxes: bool = False
+    floods: bool = False
+    guide: Guide | None = None
     sweeps: int = 0
     """Of the last pilot."""
     friction: float = 0.0
     """T sweeps leave a particle's log-weight with the variance friction/T."""
-    static: float = 0.0
-    """The friction of sweeps that would give independent samples."""
+    cost: float = 0.0
+    """The mean cost of a sweep."""
+    least_friction: float = 0.0
+    """That of unsteered sweeps that would give independent samples."""
 
     @property
     def price(self) -> float:
         """Work times variance."""
-        return self.moves.cost * self.friction
+        return self.cost * self.friction
 
-    def path(self, sweeps: int, steps: int) -> TemperaturePath:
-        return TemperaturePath(self.moves, spread_out(self.knots, sweeps), steps, self.initial)
+    def path(self, sweeps: int, steps: int, probing: bool = False) -> TemperaturePath:
+        betas = np.interp(np.linspace(0, SEGMENTS, sweeps + 1), range(SEGMENTS + 1), self.knots)
+        if isinstance(self.moves, LocalMoves) and (self.fluxes or self.floods):
+            aids = self.fluxes, self.floods, self.guide
+            return SteeredPath(self.moves, betas, steps, self.initial, probing, *aids)
+        return TemperaturePath(self.moves, betas, steps, self.initial, probing)
+
+    def refined(self, sweeps: int, pilot: Pilot) -> Self:
+        """Run a pilot, and learn from it. `control="auto"` gives up fluxes that do not pay."""
+        outcome = pilot.run(self.path(sweeps, SEGMENTS, probing=True), PARTICLES)
+        history = {name: array[0] for name, array in outcome.history.items()}
+        variance = _variance(history)
+        pace = np.diff(self.knots) * SEGMENTS / sweeps
+        spread = np.sqrt(np.maximum(history["e2"] - history["e"] ** 2, 0))
+        least = (np.abs(np.diff(self.knots)) @ spread * self.moves.model.graph.n_sites) ** 2
+        found = replace(self, sweeps=sweeps, least_friction=least / 2)
+        found = replace(found, guide=self._guide(history, pace))
+        best = found._spaced(variance, history)
+        if self.fluxes and self.guide and pilot.settings.control == "auto":
+            theta, gram, link = (history[name] for name in ("flux", "gram", "link"))
+            saved = (theta * (2 * link - (gram * theta[:, None]).sum(axis=2))).sum(axis=1)
+            unsteered = np.maximum(variance + _blur(1.0) @ saved, variance / 4)
+            plain = replace(found, fluxes=False)._spaced(unsteered, history)
+            best = min(plain, best, key=lambda survey: survey.price)
+        return best
+
+    def _guide(self, history: History, pace: Floats) -> Guide:
+        ends = self.knots[1:]
+        slope = np.zeros((SEGMENTS, 0))
+        if self.fluxes:
+            blur, gram = _blur(1.5), history["gram"]
+            theta = regress(np.tensordot(blur, gram, 1), blur @ history["link"])
+            slope = np.divide(theta, pace[:, None], where=pace[:, None] != 0, out=0 * theta)
+        moments = (_blur(0.8) @ history[name] for name in ("abs_m", "m2"))
+        return Guide((self.knots[:-1] + ends) / 2, slope, *moments)
+
+    def _spaced(self, variance: Floats, history: History) -> Self:
+        """Share out the sweeps for the least work times variance, given each segment's."""
+        cost = np.full(SEGMENTS, self.moves.cost)
+        if isinstance(self.moves, LocalMoves):
+            cost += self.fluxes * self.moves.steering_cost
+            cost += (history.get("seeds", 0) > 0) * self.moves.flood_cost / FLOOD_PERIOD
+        shares = np.sqrt(variance / cost)
+        shares += FLOOR * shares.mean() if shares.any() else 1
+        shares /= shares.sum()
+        reach = np.append(0, np.cumsum(shares))
+        knots = np.interp(np.linspace(0, reach[-1], SEGMENTS + 1), reach, self.knots)
+        friction = self.sweeps / SEGMENTS * (variance / shares).sum()
+        return replace(self, knots=knots, friction=friction, cost=cost @ shares)
 
 
 def first_knots(model: Model, beta: float) -> Floats:
     """From `beta` to the model's own: evenly while the strongest term is hot, then geometrically."""
-    scale = 2 * max(np.abs(model.coupling).max(initial=0), np.abs(model.field).max()) or 1.0
-    ends = np.arcsinh(scale * np.array([beta, model.beta]))
-    knots = np.sinh(np.linspace(*ends, SEGMENTS + 1)) / scale
-    knots[[0, -1]] = beta, model.beta
-    return knots
+    scale = max(np.abs(model.coupling).max(initial=0), np.abs(model.field).max()) or 1.0
+    knots = np.sinh(np.linspace(*np.arcsinh([scale * beta, scale * model.beta]), SEGMENTS + 1))
+    return np.array([beta, *knots[1:-1] / scale, model.beta])
 
 
-def spread_out(knots: Floats, sweeps: int) -> Floats:
-    """The first β, and then that of each sweep."""
-    return np.interp(np.linspace(0, 1, sweeps + 1), np.linspace(0, 1, len(knots)), knots)
+def _variance(history: History) -> Floats:
+    """What each segment adds to the variance of the log-weights.
 
-
-def survey(known: Survey, sweeps: int, pilot: Pilot) -> Survey:
-    """Run a pilot, and move the knots so that every segment adds the same variance."""
-    path = _Probe(known.moves, spread_out(known.knots, sweeps), SEGMENTS, known.initial)
-    history = {name: a[0] for name, a in pilot.run(path, PARTICLES).history.items()}
+    Gains that echo from one segment to the next add up faster, as in an autoregressive series.
+    """
     spread, echo = history["spread"], np.append(history["echo"], 0)
-    # Gains that echo from one segment to the next add up faster, as in an AR(1) series.
-    with np.errstate(invalid="ignore", divide="ignore"):
-        likeness = np.nan_to_num((echo[1:] + echo[:-1]) / (2 * spread)).clip(0, MOST_ECHO)
-    lengths = np.sqrt(spread * (1 + likeness) / (1 - likeness))
-    energy_spread = np.sqrt(np.maximum(history["e2"] - history["e"] ** 2, 0)) * path.sites
-    static = np.abs(np.diff(known.knots)) @ energy_spread
-    shares = lengths + FLOOR * lengths.mean() + np.finfo(float).tiny
-    reach = np.append(0, np.cumsum(shares))
-    knots = np.interp(np.linspace(0, reach[-1], SEGMENTS + 1), reach, known.knots)
-    friction = sweeps * lengths.sum() ** 2 / SEGMENTS
-    return replace(known, knots=knots, sweeps=sweeps, friction=friction, static=static**2)
+    likeness = _blur(1) @ (echo[1:] + echo[:-1]) / (2 * _blur(1) @ spread + 1e-300)
+    likeness = likeness.clip(0, MOST_LIKENESS)
+    return spread * (1 + likeness) / (1 - likeness)
 
 
-class _Probe(TemperaturePath):
-    """Notes the variance of each step's gain, and its covariance with the step before."""
-
-    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
-        move = super().advance(state, step, weight, swarm)
-        gain = move.log_gain - move.log_gain.mean()
-        observed = {"spread": gain * gain, "echo": gain * state.get("gain", 0)}
-        state["gain"] = gain
-        return move._replace(notes={name: a.mean(keepdims=True) for name, a in observed.items()})
+def _blur(width: float) -> Floats:
+    """The matrix that averages each segment with its neighbours."""
+    distance = np.subtract.outer(*[np.arange(SEGMENTS)] * 2)
+    weights = np.exp(-0.5 * (distance / width) ** 2) * (abs(distance) < 3 * width)
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -15,8 +15,10 @@ from ..kernels.measures import measure
 from ..kernels.noise import random_spins
 from ..smc.outcome import pooled_replicas, replica_error
 from ..smc.path import START, Floats, Move, Path, State, Swarm
+from ..smc.resampling import effective_fraction, normalise
 from .moves import Moves
 
+SWEEP, FLOOD = 8, 9  # what random numbers are drawn for, apart from any path that came before
 MOMENTS = ("e", "e2", "m", "abs_m", "m2", "m4")
 
 
@@ -40,6 +42,8 @@ class TemperaturePath(Path):
     steps: int
     initial: NDArray[Any] | None = None
     """Particles [particle, site] at the first β, to use in turn. None are needed at β = 0."""
+    probing: bool = False
+    """Whether to note what a pilot needs to know."""
 
     def __post_init__(self) -> None:
         self.model = self.moves.model
@@ -59,17 +63,33 @@ class TemperaturePath(Path):
 
     def adopt(self, spins: NDArray[Any], swarm: Swarm) -> State:
         """The state before the first step, from `spins` [block, site, lane] at the first β."""
-        energy = measure(self.model, spins, swarm.workers).energy
-        return {"spins": spins, "energy": energy[: swarm.size]}
+        state = {"spins": spins}
+        self._measure(state, swarm)
+        return state
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
-        betas = self.betas[self.stops[step] : self.stops[step + 1] + 1]
-        gain = self.moves.sweep(state, betas[1:], step, swarm)
-        gain -= (betas[-1] - betas[0]) * state["energy"]
+        gain = self._sweep(state, *self.stops[step : step + 2], swarm)
+        self._measure(state, swarm)
+        return self._move(state, gain, {}, swarm)
+
+    def _sweep(self, state: State, first: int, last: int, swarm: Swarm) -> Floats:
+        """Go from `betas[first]` to `betas[last]`, and return the gain in log-weight."""
+        betas = self.betas[first : last + 1]
+        gain = self.moves.sweep(state, betas, swarm.keys(int(first), SWEEP), swarm.workers)
+        return gain - (betas[-1] - betas[0]) * state["energy"]
+
+    def _measure(self, state: State, swarm: Swarm) -> None:
         totals = measure(self.model, state["spins"], swarm.workers)
-        energy, magnetization = (total[: swarm.size] for total in totals)
-        state["energy"] = energy
-        return Move(state, gain, observed=observables.powers(energy, magnetization, self.sites))
+        state["energy"], state["magnetization"] = (total[: swarm.size] for total in totals)
+
+    def _move(self, state: State, gain: Floats, notes: State, swarm: Swarm) -> Move:
+        if self.probing:  # the variance of the gain, and its covariance with the one before
+            excess = excess_of(gain.reshape(swarm.shape))
+            before = state.get("excess", 0 * gain).reshape(swarm.shape)
+            notes |= {"spread": (excess**2).mean(axis=1), "echo": (excess * before).mean(axis=1)}
+            state["excess"] = excess.ravel()
+        observed = observables.powers(state["energy"], state["magnetization"], self.sites)
+        return Move(state, gain, notes, observed)
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         take(state["spins"], ancestors)
@@ -91,4 +111,16 @@ class TemperaturePath(Path):
             variables[f"path_{name}"] = ("step", replicas[0])
             variables[f"path_{name}_error"] = ("step", replica_error(replicas))
         attrs = {"path": "temperature", "moves": self.moves.name, "sweeps": len(self.betas) - 1}
-        return xr.Dataset(variables, attrs=attrs)
+        theta = (("chain", "step", "basis"), np.zeros((*history["log_z"].shape, 1)))
+        return xr.Dataset({**variables, "theta": theta}, {"basis": ["energy"]}, attrs)
+
+
+def excess_of(gain: Floats) -> Floats:
+    """How far each gain lies above its chain's mean, scaled to the variance that resampling feels.
+
+    Normal gains are left as they are. A particle that is frozen high in energy may lose any amount,
+    but costs no more than its own weight.
+    """
+    excess = gain - gain.mean(axis=1, keepdims=True)
+    felt = -np.log(effective_fraction(np.exp(normalise(excess)[0])))
+    return excess * np.sqrt(np.minimum(felt / (excess.var(axis=1) + 1e-30), 1))[:, None]

@@ -6,41 +6,57 @@ from typing import Any
 
 from lattice.models import Model
 
+from ..settings import Settings
 from ..smc.planning import MARGIN, Pilot, Plan
-from .moves import ClusterMoves, LocalMoves, Moves
-from .survey import Survey, first_knots, spread_out, survey
-from .temperature import Start, TemperaturePath
+from .moves import ClusterMoves, LocalMoves
+from .survey import Survey, first_knots
+from .temperature import Start
 
 STEPS = 100
 FIRST_SWEEPS = 64
-PILOT_SHARE = 1 / 6  # the longest pilot has about this share of the run's sweeps
+PILOT_SHARE = 1 / 4  # the last pilot has at least this share of the run's sweeps
 FEWEST_PARTICLES, FEWEST_IN_CHAIN, AMPLE_PARTICLES = 512, 32, 4096
 LEAST_VARIANCE, MOST_VARIANCE = 0.5, 4.0  # of a particle's log-weight over the whole path
-MOST_SPINS = 2**29
+MOST_BYTES = 2**29  # of particles that the user did not ask for
+EFFORTS = (1, 3, 9, 27)
 # Work is in the nominal nanoseconds of `Moves.cost`.
-FREE_WORK = 1e8
+FREE_WORK = 8e8  # a run that needs less gets this much: nobody waits for it
 WORK_A_SITE, WORK_CAPS = 1.5e8, (3e10, 1e13)
 
 
 def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> Iterator[Plan]:
     """Runs that anneal to `model` from β = 0, or from `start`, each stronger than the last."""
     settings = pilot.settings
-    _check(model, pilot)
-    knots = first_knots(model, start.beta if start else 0.0)
-    initial = start.spins if start else None
-    moves = ClusterMoves(model) if settings.moves == "cluster" else LocalMoves(model)
+    best = _first_guess(model, settings, start)
     if settings.steps and settings.particles:
-        path = TemperaturePath(moves, spread_out(knots, settings.steps), settings.steps, initial)
-        yield Plan(path, settings.particles, {})
+        yield Plan(best.path(settings.steps, settings.steps), settings.particles, {})
         return
-    best = _explore(Survey(moves, knots, initial), pilot)
-    if settings.moves is None and ClusterMoves(model).cost * best.static < best.price:
-        best = _explore(Survey(ClusterMoves(model), best.knots, initial), pilot, rival=best)
-    yield from _escalate(best, pilot)
+    best = _explore(best, pilot)
+    clusters = ClusterMoves(model)
+    free = settings.moves is None and settings.control != "vcg"
+    if free and clusters.cost * best.least_friction < best.price:
+        best = _explore(Survey(clusters, best.knots, best.initial), pilot, rival=best)
+    done = 0
+    for effort in EFFORTS:
+        sweeps, particles = _size(best, settings, effort)
+        if sweeps * particles > 1.5 * done:
+            done = sweeps * particles
+            yield Plan(best.path(sweeps, settings.steps or STEPS), particles, {})
 
 
-def _check(model: Any, pilot: Pilot) -> None:
-    settings = pilot.settings
+def _first_guess(model: Any, settings: Settings, start: Start | None) -> Survey:
+    """The way to go that the settings ask for, before any pilot."""
+    _check(model, settings)
+    knots, initial = first_knots(model, start.beta if start else 0), start.spins if start else None
+    if settings.moves == "cluster":
+        return Survey(ClusterMoves(model), knots, initial)
+    moves, auto = LocalMoves(model), settings.control == "auto"
+    fluxes = settings.control == "vcg" or (auto and (settings.planned or moves.has_blocks))
+    floods = auto and settings.moves is None and moves.can_flood
+    return Survey(moves, knots, initial, fluxes, floods)
+
+
+def _check(model: Any, settings: Settings) -> None:
     if not isinstance(model, Model):
         raise TypeError(
             f"with no score, target must be a lattice.Ising or lattice.Potts, got {model!r}"
@@ -51,59 +67,52 @@ def _check(model: Any, pilot: Pilot) -> None:
         )
     if settings.scheme != "exact":
         raise ValueError(f"scheme={settings.scheme!r} needs a score: give one, or use 'exact'")
+    if settings.control == "vcg" and settings.moves == "cluster":
+        raise ValueError("control='vcg' steers single flips: use moves='local', or control='pr'")
 
 
-def _explore(known: Survey, pilot: Pilot, rival: Survey | None = None) -> Survey:
-    """Survey with ever more sweeps, until the run can be foreseen or `rival` is the cheaper."""
+def _explore(survey: Survey, pilot: Pilot, rival: Survey | None = None) -> Survey:
+    """Run ever longer pilots, until the run can be foreseen or `rival` proves the cheaper."""
     sweeps = FIRST_SWEEPS
     while True:
-        first, known = not known.sweeps, survey(known, sweeps, pilot)
-        if rival and known.price > rival.price:
+        first, survey = not survey.sweeps, survey.refined(sweeps, pilot)
+        if rival and survey.price > rival.price:
             return rival
-        enough = PILOT_SHARE * _size(known, pilot)[0]
+        enough = PILOT_SHARE * _size(survey, pilot.settings)[0]
         if not first and sweeps >= enough:
-            return known
-        sweeps = int(min(4 * sweeps, max(sweeps, 1.3 * enough)))
+            return survey
+        sweeps = int(min(4 * sweeps, max(sweeps, 1.2 * enough)))
 
 
-def _size(known: Survey, pilot: Pilot, effort: float = 1.0) -> tuple[int, int]:
+def _size(survey: Survey, settings: Settings, effort: float = 1) -> tuple[int, int]:
     """The sweeps, and the particles in a chain, for `effort` times what the tolerance needs."""
-    settings, moves = pilot.settings, known.moves
-    chains, steps = settings.chains, settings.steps or STEPS
-    particles = settings.particles or max(FEWEST_IN_CHAIN, math.ceil(FEWEST_PARTICLES / chains))
-    variance = min(_allowed(particles * chains * (MARGIN * settings.tolerance) ** 2), MOST_VARIANCE)
-    if not settings.particles and variance < LEAST_VARIANCE:  # more sweeps would not pay
-        most = max(particles, MOST_SPINS // (chains * (moves.model.graph.n_sites + 200)))
-        needed = pilot.particles_for(math.expm1(min(LEAST_VARIANCE, known.friction / steps)))
-        particles = min(max(particles, needed), most)
-        variance = _allowed(particles * chains * (MARGIN * settings.tolerance) ** 2)
-    sweeps = max(steps, known.friction / variance) * effort
-    excess = sweeps * particles * chains * moves.cost / _most_work(moves)
-    if not settings.particles:
-        ample = min(AMPLE_PARTICLES, FREE_WORK * effort / (sweeps * moves.cost)) / chains
-        particles = int(max(particles, ample))
-    return max(steps, int(sweeps / max(excess, 1))), particles
+    sites, steps = survey.moves.model.graph.n_sites, settings.steps or STEPS
+    free, most = (work / (survey.cost * settings.chains) for work in (FREE_WORK, _most_work(sites)))
+    allowed = settings.chains * (MARGIN * settings.tolerance) ** 2  # Var(w)/E(w)², a particle
+    ideal = max(steps, survey.friction / LEAST_VARIANCE)  # beyond this, particles help more
+    particles = settings.particles
+    if particles is None:
+        needed = math.expm1(survey.friction / ideal) / allowed
+        wanted = max(
+            min(needed, most / ideal), min(free / ideal, AMPLE_PARTICLES / settings.chains)
+        )
+        room = MOST_BYTES / (settings.chains * (sites + 400))
+        fewest = max(FEWEST_IN_CHAIN, FEWEST_PARTICLES / settings.chains)
+        particles = math.ceil(max(fewest, min(wanted, room)))
+    variance = _log_variance(particles * allowed, settings.ess_threshold)
+    sweeps = max(survey.friction / variance, min(ideal, free / particles), steps)
+    return int(max(steps, min(effort * sweeps, most / particles))), particles
 
 
-def _allowed(relative_variance: float) -> float:
-    """The variance of log-weights that gives N particles Var log Z = `relative_variance`/N.
+def _log_variance(relative: float, threshold: float) -> float:
+    """The variance of log-weights at which N particles give Var log Z = `relative`/N.
 
-    Resampling stops it from growing exponentially.
+    It would grow exponentially, but that starts afresh at each resampling.
     """
-    return max(
-        math.log1p(relative_variance), math.log(2) * relative_variance * (relative_variance > 1)
-    )
+    share = min(max(threshold, 1e-9), 0.5)
+    rounds, rest = divmod(relative, 1 / share - 1)
+    return min(-rounds * math.log(share) + math.log1p(rest), MOST_VARIANCE)
 
 
-def _most_work(moves: Moves) -> float:
-    return min(max(WORK_A_SITE * moves.model.graph.n_sites, WORK_CAPS[0]), WORK_CAPS[1])
-
-
-def _escalate(known: Survey, pilot: Pilot) -> Iterator[Plan]:
-    last = 0
-    for effort in (1, 3, 9, 27):
-        sweeps, particles = _size(known, pilot, effort)
-        if sweeps * particles < 1.5 * last:
-            return
-        last = sweeps * particles
-        yield Plan(known.path(sweeps, pilot.settings.steps or STEPS), particles, {})
+def _most_work(sites: int) -> float:
+    return min(max(WORK_A_SITE * sites, WORK_CAPS[0]), WORK_CAPS[1])

@@ -1,0 +1,84 @@
+"""Wolff's cluster flip for Ising ferromagnets in no field, on 256 particles at once.
+
+A bond or a site is one bit a particle, and here each lane holds the bits of one whole block. A
+cluster is then grown from its seeds by plain passes over the sites, with no queue and no branch.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.graphs import Adjacency
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.jit import borrowing_formula, kernel
+from lattice.runtime.lanes import bit_mask
+from lattice.runtime.streams import fork, lane_bits, scramble
+
+LANE_BITS = (1 << np.arange(LANES, dtype=np.uint16))[None]
+
+
+class Flood(NamedTuple):
+    edges: NDArray[np.int32]
+    adjacency: Adjacency
+    threshold: NDArray[np.uint32]
+    """2³² times the chance that a satisfied edge is bonded: one number, or one for each edge."""
+    seeds: NDArray[np.int32]
+    """How many random sites have their clusters flipped, as [block, lane]."""
+    keys: NDArray[np.uint32]
+
+
+@kernel
+def flood(first: int, last: int, spins: Any, how: Flood) -> None:
+    """Draw bonds, and flip every cluster that holds a seed."""
+    bonds = np.empty((len(how.edges), LANES), np.uint16)
+    reached = np.empty((spins.shape[1], LANES), np.uint16)
+    for head in range(first, last, LANES):
+        blocks = range(head, min(head + LANES, last))
+        reached[:] = 0
+        for block in blocks:
+            _draw(spins, block, how, (bonds, reached, block - head))
+        backward = False
+        while _grow(how.adjacency, bonds, reached, backward):
+            backward = not backward
+        for block in blocks:
+            for site in range(len(reached)):
+                spin = load(spins, (block, site))
+                inside = (load(LANE_BITS, 0) & reached[site, block - head]) != 0
+                store(spins, (block, site), np.where(inside, -spin, spin))
+
+
+@borrowing_formula
+def _draw(spins: Any, block: int, how: Flood, out: Any) -> None:
+    """Set the bonds and the seeds of one block."""
+    bonds, reached, column = out
+    low, high = load(how.keys, (block, 0)), load(how.keys, (block, 1))
+    last = np.uint64(len(how.threshold) - 1)
+    for edge in range(np.uint64(len(how.edges))):
+        one, other = (
+            load(spins, (block, how.edges[edge, 0])),
+            load(spins, (block, how.edges[edge, 1])),
+        )
+        drawn = lane_bits(low, high, edge) < how.threshold[min(edge, last)]
+        bonds[edge, column] = bit_mask((one == other) & drawn)
+    for lane in range(LANES):
+        key = scramble(
+            np.uint64(how.keys[block, 0, lane]) << np.uint64(32) | how.keys[block, 1, lane]
+        )
+        for seed in range(how.seeds[block, lane]):
+            reached[fork(key, seed) % np.uint64(len(reached)), column] |= LANE_BITS[0, lane]
+
+
+@borrowing_formula
+def _grow(adjacency: Adjacency, bonds: Any, reached: Any, backward: bool) -> bool:
+    """One pass, in which each site joins the clusters that it is bonded to. Did any?"""
+    start, neighbours, edge = adjacency
+    grown = cast(0, np.uint16)
+    for turn in range(len(reached)):
+        site = np.uint64(len(reached) - 1 - turn if backward else turn)
+        before = after = load(reached, site)
+        for k in range(start[site], start[site + np.uint64(1)]):
+            after |= load(reached, neighbours[k]) & load(bonds, edge[k])
+        store(reached, site, after)
+        grown |= after ^ before
+    return bit_mask(grown != 0) != 0
