@@ -121,7 +121,7 @@ def _expand(entry: str | Basis, regime: Regime) -> list[Basis]:
         return [BASES[entry]]
     if entry == "auto":
         own = [bases.backward, bases.tilted, bases.reward_flux, bases.density_flux]
-        if regime.strength >= 1:
+        if regime.strong:
             own[:2] = bases.gated_backward, bases.gated_tilted
         return own + [bases.energy_flux] * regime.has_energy
     library: list[Basis] = [bases.backward]

@@ -21,6 +21,11 @@ class Regime(NamedTuple):
     """How many states are one change away."""
     has_energy: bool
 
+    @property
+    def strong(self) -> bool:
+        """Whether one change can move the reward so far that guided rates have a heavy tail."""
+        return self.strength >= 1
+
 
 @dataclass(frozen=True)
 class Rule:

@@ -5,15 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from ..controls import bases
+from ..controls.rule import Regime, Rule
 from ..scores.external import ExternalScore
 from ..scores.products import factors_of
+from ..settings import Settings
 from ..smc.planning import Pilot, Plan
+from .diffusion import ExactDiffusion
 from .diffusion_plan import plan_diffusion
 from .masked import MaskedPath, StepByStep
 from .masked_law import MaskedLaw
 from .masked_rates import MaskedRates, masked_rule
 from .token_walker import TokenWalker
 
+FEWEST_TO_FIT = 16  # with fewer particles, and no pilot, a fitted θ is worse than a sensible one
 PAPER_STEPS = 128
 FEWEST_PARTICLES, USUAL_PARTICLES, MOST_PARTICLES = 8, 256, 2**14
 GROWTH = 4
@@ -23,9 +28,29 @@ MOST_LOGITS = 4e9  # a plan's cap: some minutes of a small language model
 
 def plan_network(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
     """Runs that steer an `ExternalScore`, a `MaskedDenoiser` or a product of either."""
-    settings = pilot.settings
     if isinstance(factors_of(score)[0].model, ExternalScore):
-        return plan_diffusion(TokenWalker(target, score, settings), pilot)
+        return _plan_uniform(TokenWalker(target, score, pilot.settings), pilot)
+    return _plan_masked(target, score, pilot.settings)
+
+
+def _plan_uniform(walker: TokenWalker, pilot: Pilot) -> Iterator[Plan]:
+    settings = pilot.settings
+    default = settings.control == "auto" and settings.scheme == "exact"
+    if default and settings.steps and settings.particles and settings.particles < FEWEST_TO_FIT:
+        path = ExactDiffusion(walker, _unfitted_rule(walker.regime), settings.steps)
+        return iter([Plan(path, settings.particles, {})])
+    return plan_diffusion(walker, pilot)
+
+
+def _unfitted_rule(regime: Regime) -> Rule:
+    """The guided rate. Where the reward is strong, a bounded flux takes over from it."""
+    speed = regime.gamma if regime.gamma > 0 else 1.0
+    if regime.strong:
+        return Rule((bases.gated_tilted, bases.reward_flux), fixed=(speed, 0.5))
+    return Rule((bases.tilted,), fixed=(speed,))
+
+
+def _plan_masked(target: Any, score: Any, settings: Settings) -> Iterator[Plan]:
     if settings.scheme == "paper":
         rule = masked_rule(settings.control)
         path: MaskedPath = MaskedRates(

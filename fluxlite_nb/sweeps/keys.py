@@ -101,8 +101,7 @@ def _methods(kind: type) -> list[FunctionType]:
         member
         for base in kind.__mro__
         for member in vars(base).values()
-        if isinstance(member, FunctionType)
-        and not _is_library(member.__code__.co_filename)
+        if isinstance(member, FunctionType) and not _is_library(member.__code__.co_filename)
     ]
 
 

@@ -116,6 +116,14 @@ def test_strong_inpainting_and_a_hard_constraint():
     assert lattice.summary(run).reward.sel(statistic="mean") == 0
 
 
+@pytest.mark.parametrize("sigma", [0.2, 2])
+def test_a_few_particles_take_fixed_rates_and_stay_exact(sigma):
+    seen = fl.Inpainting([2, 0, 1], [True, False, False], sigma)
+    run = fl.sample(fl.Tilt(1, seen), score_of(POTTS), steps=24, particles=8, chains=600, rng=1)
+    listed.assert_follows(run, listed.tilted(weights_of(POTTS), 1, seen))
+    assert not run.theta.std(["chain", "step"]).any()
+
+
 def test_the_papers_weights_are_right_for_a_right_score_only():
     target = lattice.Ising(ISING.graph, 0.33, field=0.2)
     options = {"scheme": "paper", "control": "vcg", "steps": 200, "particles": 128, "rng": 1}
