@@ -77,7 +77,28 @@ def one_result(result: Any) -> xr.Dataset:
     result = cells.checked("result", result)
     if dims := cells.sweep_dims(result):
         raise ValueError(f"result is a sweep: select one cell, with .sel({dims[0]}=…)")
-    return result
+    return unpadded(result)
+
+
+def unpadded(cell: xr.Dataset) -> xr.Dataset:
+    """One cell of a sweep at its own size. Any other result is left as it is."""
+    if "failed" not in cell:
+        return cell
+    if cell["failed"]:
+        raise ValueError(f"this cell of the sweep failed, with {cell['error'].item()}")
+    filled = [cell[name].notnull() for name in ("weight", "ess", "frame_step") if name in cell]
+    for name in {"spins", "tokens"}.intersection(cell):
+        first = cell[name].isel(chain=0, draw=0, missing_dims="ignore")
+        filled.append(first != np.iinfo(first.dtype).min)
+    kept = {
+        dim: np.flatnonzero(mask.any(set(mask.dims) - {dim}))
+        for mask in filled
+        if mask.any()
+        for dim in mask.dims
+    }
+    cell = cell.set_coords([name for name in cell if str(name).startswith("frame_")]).isel(kept)
+    blank = [name for name, v in cell.items() if v.dtype.kind == "f" and v.isnull().all()]
+    return cell.drop_vars(blank)
 
 
 def samples_of(result: xr.Dataset) -> Any:

@@ -10,7 +10,7 @@ from lattice.datasets import COMPRESSED
 from lattice.runtime.journal import Arrays, Journal
 from lattice.runtime.tapes import Tape
 
-from .exports import samples_of
+from .exports import samples_of, unpadded
 from .smc.outcome import Outcome
 from .smc.resampling import normalise
 
@@ -90,6 +90,7 @@ def trace_back(run: xr.Dataset, draws: ArrayLike | None = None) -> xr.DataArray:
     """
     if "trajectory" not in getattr(run, "data_vars", ()):
         raise ValueError("run has no trajectory: make it with record=, such as record=20")
+    run = unpadded(run)
     trajectory = run["trajectory"].transpose("frame", ...)
     ancestor = run["ancestor"].transpose("frame", ..., "draw")
     followed = slice(None) if draws is None else np.atleast_1d(draws)

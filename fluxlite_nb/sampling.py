@@ -14,11 +14,13 @@ from lattice.runtime.threads import Workers, resolve_threads
 from . import executors, routes
 from .following import Course, Follower
 from .jobs import Job
+from .recording import Film
 from .results import assemble
 from .scores.training import Untrained
 from .settings import Settings
 from .smc import convergence
-from .smc.planning import FINAL, Pilot
+from .smc.outcome import Outcome
+from .smc.planning import FINAL, Pilot, Plan
 
 
 def sample(
@@ -132,23 +134,49 @@ def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
     """
     if isinstance(job.score, Untrained):
         job = replace(job, score=job.score.train(means.progress, means.threads))
-    settings, reached = job.settings, kept.recall("attempt")
+    reached, last = kept.recall("attempt"), None
     with Workers(means.threads) as workers:
-        plans = routes.plans(job.target, job.score, Pilot(settings, workers, means.progress))
+        plans = routes.plans(job.target, job.score, Pilot(job.settings, workers, means.progress))
         for attempt, plan in enumerate(plans):
             if reached and attempt < reached["number"]:
                 continue
+            try:
+                course = _course(job, plan, attempt, kept.output)
+            except (ValueError, OSError) as error:
+                if last is None:
+                    raise
+                last.faults.append(f"a stronger run does not fit, as {error}")
+                break
             if attempt:
                 kept.keep("attempt", {"number": attempt})
                 kept.forget(f"{attempt - 1}-")
-            path, key = plan.path, int(streams.derive(settings.seed, FINAL, attempt))
-            frames = min(job.record, path.steps)
-            job.require_room(plan.particles, path.steps, path.sites, frames, kept.output)
-            chains = range(settings.chains)
-            course = Course(path, key, chains, plan.particles, settings.ess_threshold, frames)
-            follower = Follower(course, kept, f"{attempt}-", workers)
-            outcome = follower.follow(means.executor, means.task_threads, means.progress)
-            if not (faults := convergence.faults(outcome, path, settings)):
+            last = None  # its arrays make room for the next
+            last = _attempt(job, plan, Follower(course, kept, f"{attempt}-", workers), means)
+            if not last.faults:
                 break
-    run = assemble(outcome, plan, settings, ([path.caveat] if path.caveat else []) + faults)
-    return kept.finish(*follower.film.attach(run.assign_attrs(request=job.as_json()), outcome))
+    assert last is not None
+    caveats = [last.plan.path.caveat] if last.plan.path.caveat else []
+    run = assemble(last.outcome, last.plan, job.settings, caveats + last.faults)
+    return kept.finish(*last.film.attach(run.assign_attrs(request=job.as_json()), last.outcome))
+
+
+class Attempt(NamedTuple):
+    plan: Plan
+    outcome: Outcome
+    film: Film
+    faults: list[str]
+
+
+def _course(job: Job, plan: Plan, attempt: int, output: store.StrPath | None) -> Course:
+    """The run to make of `plan`, if there is room for it."""
+    settings, path = job.settings, plan.path
+    frames = min(job.record, path.steps)
+    job.require_room(plan.particles, path.steps, path.sites, frames, output)
+    key = int(streams.derive(settings.seed, FINAL, attempt))
+    return Course(path, key, range(settings.chains), plan.particles, settings.ess_threshold, frames)
+
+
+def _attempt(job: Job, plan: Plan, follower: Follower, means: Means) -> Attempt:
+    outcome = follower.follow(means.executor, means.task_threads, means.progress)
+    faults = convergence.faults(outcome, plan.path, job.settings)
+    return Attempt(plan, outcome, follower.film, faults)

@@ -87,7 +87,6 @@ def _tiled(pictures: NDArray[Any]) -> NDArray[Any]:
 
 
 def _show(ax: Axes, picture: NDArray[Any], result: xr.Dataset, aspect: Any = "equal") -> Axes:
-    picture = np.where(picture == np.iinfo(np.int8).min, np.nan, picture)  # a sweep's padding
     ising = "spins" in result and result.attrs.get("model") != "potts"
     if ising and np.nanmax(np.abs(np.abs(picture) - 1)) == 0:
         colours: dict[str, Any] = {"cmap": SPIN_COLOURS, "vmin": -1, "vmax": 1}

@@ -87,7 +87,9 @@ def _title(result: xr.Dataset) -> str:
     described = "model" in attrs and "failed" not in result  # a sweep's cell may not be
     facts = []
     if "log_z" in result:
-        facts.append(f"log Z = {float(result['log_z']):.3f} ± {float(result['log_z_error']):.3f}")
+        facts.append(
+            f"log Z = {float(result['log_z']):.3f} ± {float(result.get('log_z_error', 'nan')):.3f}"
+        )
     facts += [f"{attrs[name]} {name}" for name in SIZES if name in attrs]
     lines = [repr(lattice.model_of(result))] if described else []
     lines.append(", ".join(facts))

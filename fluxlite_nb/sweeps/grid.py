@@ -93,7 +93,12 @@ def check_keys(keys: Iterable[str], known: Collection[str], where: str = "") -> 
 def _dimension(name: str, given: Any) -> Dimension:
     if name in RESERVED:
         raise ValueError(f"a result already has a {name!r}: give the dimension another name")
-    if isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values()):
+    if isinstance(given, Mapping) and any(isinstance(v, Mapping) for v in given.values()):
+        if strays := [key for key, value in given.items() if not isinstance(value, Mapping)]:
+            raise ValueError(
+                f"{strays[0]} stands among the bundles of {name}: put a fixed setting above "
+                f"[grid], and a list above [grid.{name}]"
+            )
         labels, bundles = _labels(list(given)), [dict(bundle) for bundle in given.values()]
     else:
         values = _values(name, given)

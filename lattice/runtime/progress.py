@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import shutil
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,4 +16,6 @@ def progress_bar(
 ) -> Any:
     """A bar with the time left, gone when done. If `progress` is None, only a terminal shows it."""
     hidden = None if progress is None else not progress
-    return tqdm(items, label, total, leave=False, disable=hidden, unit="", initial=done)
+    columns, lines = shutil.get_terminal_size()  # tqdm shows nothing on a terminal of no size
+    look = {"ncols": min(columns - 1, 100), "nrows": lines, "leave": False, "unit": ""}
+    return tqdm(items, label, total, disable=hidden, initial=done, **look)

@@ -4,7 +4,6 @@ import xarray as xr
 from matplotlib import pyplot as plt
 
 import fluxlite_nb as fl
-import lattice
 from tests import small
 
 
@@ -57,7 +56,9 @@ def test_sweep_bands_are_two_errors_wide(ax):
         (small.masked, ["ESS / particles", "probability"]),
         (small.reference, ["energy", "|magnetization|", "probability", "probability"]),
         (
-            lambda: fl.sweep({"lattice": ["2x2x2", "3x3x3"]}, beta=0.2, particles=8, steps=2).isel(lattice=0),
+            lambda: fl.sweep({"lattice": ["2x2x2", "3x3x3"]}, beta=0.2, particles=8, steps=2).isel(
+                lattice=0
+            ),
             ["ESS / particles", "path_energy", "probability", "probability"],
         ),
     ],
@@ -73,3 +74,12 @@ def test_what_is_missing_is_named(ax):
         fl.plot_film(small.annealed(), ax=ax)
     with pytest.raises(ValueError, match="no 'ess' to plot"):
         fl.plot_ess(small.reference(), ax)
+
+
+def test_a_cell_of_a_ragged_sweep_is_drawn_as_its_own_run(ax):
+    sizes = {"own": {}, "larger": {"lattice": 6, "particles": 30, "steps": 15, "record": 5}}
+    fixed = {"lattice": 4, "beta": 0.45, "field": 0.1, "ess_threshold": 0.8, "record": 3}
+    cell = fl.sweep({"size": sizes}, **fixed, **small.SIZE).sel(size="own")
+    for plot in (fl.plot_film, fl.plot_samples):
+        one, other = (plot(r).images[0].get_array() for r in (cell, small.annealed(record=3)))
+        np.testing.assert_array_equal(one.filled(0), other.filled(0))

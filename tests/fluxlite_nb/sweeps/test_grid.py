@@ -40,6 +40,9 @@ def test_ranges_and_bundles(text, tmp_path):
         ("[grid]", "[grid]\nseed = [1, 1]", "holds a value twice"),
         ("step = 0.1", "step = 1e-12", "steps in beta must be from 0 to 100000"),
         ("grid.method", "grid.chain", "another name"),
+        ("usual = {}", "seed = [0, 1]", "seed stands among the bundles"),
+        ("steps = 4", 'particles = "4"', "particles must be a whole number"),
+        ("steps = 4", 'keep = "Summary"', "keep must be one of"),
         ("4x4", "4by4", "lattice must look like"),
     ],
 )
