@@ -13,6 +13,7 @@ from lattice.runtime import checks, limits, store
 from lattice.runtime.blocks import LANES
 
 from .controls.named import HEU, VCG
+from .finite.chain import FiniteChain
 from .scores.external import ExternalScore
 from .scores.patch import PatchScore, score_from
 from .scores.products import factors_of
@@ -20,7 +21,7 @@ from .scores.training import Untrained
 from .settings import Settings
 from .targets import Tilt
 
-PLAIN = {kind.__name__: kind for kind in (HEU, VCG, Tilt, Untrained)}
+PLAIN = {kind.__name__: kind for kind in (FiniteChain, HEU, VCG, Tilt, Untrained)}
 PILOT_PARTICLES, FEWEST_PARTICLES = 256, 32  # what a run needs at least, before it is planned
 # Bytes of memory, from the peaks of real runs.
 GRAPH_BYTES, PARTICLE_BYTES, STEP_BYTES, NOTE_BYTES = 100, 300, 1500, 150

@@ -49,8 +49,9 @@ class FiniteChain:
         law = checks.finite_array("law", self.law)
         if law.min() < 0 or not law.any():
             raise ValueError(f"law must be 0 or more, and not all 0, got a least of {law.min():g}")
-        law = law / law.max()
-        object.__setattr__(self, "law", law / law.sum())
+        if not math.isclose(law.sum(), 1, rel_tol=1e-12):  # a reloaded chain keeps its last bits
+            law = law / law.sum()
+        object.__setattr__(self, "law", law)
         if self.error is not None:
             object.__setattr__(self, "error", checks.finite_array("error", self.error))
             if self.error.shape != self.shape:

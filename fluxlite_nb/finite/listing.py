@@ -100,14 +100,10 @@ class Listing:
         return xr.DataArray(law[self.complete].reshape(self.chain.law.shape), dims=dims)
 
     def describe(self, tokens: NDArray[Any]) -> xr.Dataset:
-        """`tokens` [chain, draw, position] as samples, with the tables that they came from."""
+        """`tokens` [chain, draw, position] as a Dataset of samples."""
         chain = self.chain
         dataset = from_tokens(tokens, chain.states)
-        dataset["law"] = self.table(chain.noised(0).ravel())
-        if chain.error is not None:
-            dataset["score_error"] = ("noised_state", chain.error.ravel())
         if self.rewarded:
-            dataset["reward_table"] = ("noised_state", self.reward)
             index = np.ravel_multi_index(tuple(np.moveaxis(tokens, -1, 0)), chain.shape)
             dataset["reward"] = (SAMPLE_DIMS, self.reward[index])
         return dataset.assign_attrs(score=repr(chain), noise=chain.noise, gamma=self.gamma)

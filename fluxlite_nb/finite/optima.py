@@ -29,7 +29,8 @@ def sparse_optimum(graph: JumpGraph, law: Floats, source: Floats) -> Floats:
         return np.maximum(graph.change(phi), 0) * graph.passable
 
     def dual(phi: Floats) -> float:
-        return np.sum(conductance * rise(phi) ** 2) / 2 + law @ (phi * (SLACK * phi / 2 - source))
+        flux_cost = np.sum(conductance * rise(phi) ** 2) / 2
+        return float(flux_cost + law @ (phi * (SLACK * phi / 2 - source)))
 
     phi, used = np.zeros_like(law), graph.passable
     for _ in range(MOST_ITERATIONS):

@@ -44,7 +44,7 @@ def noise_generator(chain):
 
 def histograms(run):
     """Each chain's estimate of the target before it is normalised, as [chain, state]."""
-    shape = run.law.shape
+    shape = (run.attrs["states"],) * run.sizes["position"]
     index = np.ravel_multi_index(np.moveaxis(run.tokens.values, -1, 0), shape)
     mass = run.weight.values * np.exp(run.log_z.item()) * run.sizes["chain"]
     return np.array([np.bincount(*pair, np.prod(shape)) for pair in zip(index, mass, strict=True)])

@@ -138,6 +138,13 @@ def test_a_seed_fixes_the_run_on_any_threads_and_in_any_company(scheme, tmp_path
     assert run.tokens.dims == ("chain", "draw", "position")
 
 
+def test_a_recorded_run_repeats_from_its_file_alone(tmp_path):
+    chain = fl.FiniteChain.random(3, 3, "masked", rng=0).perturbed(0.1, rng=1)
+    run = fl.sample(fl.Tilt(2), chain, steps=8, record=4, output=tmp_path / "run.nc", rng=0)
+    assert run.trajectory[0].max() == 3
+    xr.testing.assert_equal(run, fl.repeat(xr.load_dataset(tmp_path / "run.nc")))
+
+
 def test_a_path_pickles_even_if_its_reward_does_not():
     listing = Listing(fl.Tilt(2, lambda x: x[:, 0]), small_chain("masked"))
     path = diffusion(listing, "vcg", "exact", 3)
