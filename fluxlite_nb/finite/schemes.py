@@ -137,7 +137,10 @@ class ListedDiffusion(ListedPath):
         """The flows at `level`, with θ for each of `clouds`, or else for the path's own law."""
         view, rule = self.listing.view(level), self.steering.rule
         flows = self.steering.flows(view)
-        weight = view.law[None] if clouds is None or rule.fixed is not None else clouds
+        weight = view.law[None]
+        if clouds is not None and rule.fixed is None:
+            # A cloud in one state, such as all masks, would choose θ = 0 and never leave it.
+            weight = np.where(np.count_nonzero(clouds, axis=1, keepdims=True) > 1, clouds, weight)
         source = np.broadcast_to(view.source, weight.shape)
         divergence = np.broadcast_to(flows.divergence, (len(weight), *flows.divergence.shape))
         return view, flows, rule.choose(source, divergence, weight, level.ramp)

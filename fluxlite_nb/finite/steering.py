@@ -8,7 +8,7 @@ import numpy as np
 from lattice.runtime import checks
 
 from ..controls.bases import Basis
-from ..controls.named import HEU, rule_for
+from ..controls.named import HEU, VCG, rule_for
 from ..controls.rule import Rule
 from ..kernels.edges import Edge, divergence
 from ..smc.path import Floats
@@ -18,6 +18,8 @@ from .listing import Listing, View
 from .optima import dense_optimum, sparse_optimum
 
 NAMES = ("auto", "vcg", "fkc", "heu", "pr", "pg", "den", "sparse")
+# Fitted to the whole law, θ needs none of the guards against rare states that a lattice's does.
+AUTO = VCG(("backward", "tilted", "reward_flux", "density_flux"))
 
 
 class Flows(NamedTuple):
@@ -78,8 +80,8 @@ def steering_for(control: Any, listing: Listing) -> Steering:
         return DenseSteering(len(graph.ends)) if control == "den" else SparseSteering(graph)
     if control == "pr" and masked:
         raise ValueError("control 'pr' makes no jumps, so it lifts no mask: use another control")
-    if control == "heu":
-        control = HEU(damping=1.0) if masked else HEU()
+    if isinstance(control, str):
+        control = {"auto": AUTO, "heu": HEU(damping=1.0) if masked else HEU()}.get(control, control)
     rule = rule_for(control, listing.regime)
     if isinstance(control, HEU):  # under masked noise, k differs from state to state
         ways = (

@@ -81,6 +81,12 @@ def test_the_papers_scheme_estimates_log_z(noise):
     assert (run.theta[0] != run.theta[1]).any()
 
 
+def test_vcg_gets_going_when_every_particle_starts_all_masked():
+    chain = small_chain("masked")
+    run = fl.sample(TARGET, chain, control="vcg", scheme="paper", particles=20, chains=8, rng=0)
+    assert np.isfinite(run.chain_log_z).all()
+
+
 def test_pg_samples_an_untilted_chain_and_says_that_it_is_biased():
     chain = small_chain("uniform")
     limit = fl.propagate(fl.Tilt(), chain, control="pg", scheme="paper")

@@ -97,7 +97,7 @@ def test_a_users_basis_is_mixed_in():
         ("dense", small_chain("uniform"), "'den', 'sparse', 'is_prior'"),
         ("pr", small_chain("masked"), "lifts no mask"),
         ("den", fl.FiniteChain.random(2, 11), "at most 1024 states"),
-        (fl.VCG(lambda edge: edge.score), small_chain("uniform"), "rates of 0 or more"),
+        (fl.VCG(lambda edge: 1.4 - edge.gamma), small_chain("uniform"), "rates of 0 or more"),
     ],
 )
 def test_controls_that_cannot_work_are_refused(control, chain, message):
