@@ -14,6 +14,7 @@ STYLES = {
     "pr": ("PR", "tab:purple"),
     "heu": ("HEU", "tab:green"),
     "vcg": ("D-VCG", "tab:blue"),
+    "vcg_minimal": ("D-VCG, minimal", "tab:cyan"),
     "den": ("DEN", "tab:brown"),
     "is_prior": ("IS, prior", "tab:olive"),
     "is_guided": ("IS, guided", "tab:cyan"),
