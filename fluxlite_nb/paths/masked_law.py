@@ -64,8 +64,9 @@ class MaskedLaw:
         self, x: Tokens, wanted: Flags, uniforms: Floats, ramp: float, plain: bool = False
     ) -> Offer:
         """Call each model once on each distinct particle, and draw for the `wanted` sites."""
-        draws = np.zeros(uniforms.shape, np.int32)
-        log_total, plain_draws = np.zeros(x.shape), np.zeros(x.shape, np.int32)
+        filler = int(self.mask == 0)  # what stands where nothing can be drawn: never the mask
+        draws = np.full(uniforms.shape, filler, np.int32)
+        log_total, plain_draws = np.zeros(x.shape), draws[..., 0].copy()
         asking = np.flatnonzero(wanted.any(axis=1))
         for batch in distinct_batches(x[asking], self.limit):
             outputs = [model.logits(batch.x) for model in self.models]
@@ -78,7 +79,7 @@ class MaskedLaw:
                 if plain:
                     plain_draws[at] = categorical.draw(logits[0], piece.rows, uniforms[at])[0][:, 0]
             del outputs  # before the next batch's arrive
-        draws[log_total == -np.inf] = plain_draws[log_total == -np.inf] = int(self.mask == 0)
+        draws[log_total == -np.inf] = plain_draws[log_total == -np.inf] = filler
         return Offer(draws[..., 0], log_total, draws[..., 1:], plain_draws)
 
     def _draw(

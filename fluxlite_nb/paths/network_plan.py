@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..controls import bases
+from ..controls.named import rule_for
 from ..controls.rule import Regime, Rule
 from ..scores.external import ExternalScore
 from ..scores.products import factors_of
 from ..settings import Settings
 from ..smc.planning import Pilot, Plan
-from .diffusion import ExactDiffusion
+from .diffusion import ExactDiffusion, PaperDiffusion
 from .diffusion_plan import plan_diffusion
 from .masked import MaskedPath, StepByStep
 from .masked_law import MaskedLaw
@@ -19,7 +20,7 @@ from .masked_rates import MaskedRates, masked_rule
 from .token_walker import TokenWalker
 
 FEWEST_TO_FIT = 16  # with fewer particles, and no pilot, a fitted θ is worse than a sensible one
-PAPER_STEPS = 128
+PAPER_UNIFORM_STEPS, PAPER_MASKED_STEPS = 512, 128
 FEWEST_PARTICLES, USUAL_PARTICLES, MOST_PARTICLES = 8, 256, 2**14
 GROWTH = 4
 TOKEN_COST = 100  # a token costs about this many logits, however small the vocabulary
@@ -35,11 +36,15 @@ def plan_network(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
 
 def _plan_uniform(walker: TokenWalker, pilot: Pilot) -> Iterator[Plan]:
     settings = pilot.settings
-    default = settings.control == "auto" and settings.scheme == "exact"
-    if default and settings.steps and settings.particles and settings.particles < FEWEST_TO_FIT:
-        path = ExactDiffusion(walker, _unfitted_rule(walker.regime), settings.steps)
-        return iter([Plan(path, settings.particles, {})])
-    return plan_diffusion(walker, pilot)
+    steps, particles = settings.steps, settings.particles
+    if settings.scheme == "paper":
+        rule = rule_for(settings.control, walker.regime)
+        paper = PaperDiffusion(walker, rule, steps or PAPER_UNIFORM_STEPS)
+        yield Plan(paper, particles or walker.limits.fewest_particles, {})
+    elif settings.control == "auto" and steps and particles and particles < FEWEST_TO_FIT:
+        yield Plan(ExactDiffusion(walker, _unfitted_rule(walker.regime), steps), particles, {})
+    else:
+        yield from plan_diffusion(walker, pilot)
 
 
 def _unfitted_rule(regime: Regime) -> Rule:
@@ -54,7 +59,7 @@ def _plan_masked(target: Any, score: Any, settings: Settings) -> Iterator[Plan]:
     if settings.scheme == "paper":
         rule = masked_rule(settings.control)
         path: MaskedPath = MaskedRates(
-            MaskedLaw(target, score), settings.steps or PAPER_STEPS, rule
+            MaskedLaw(target, score), settings.steps or PAPER_MASKED_STEPS, rule
         )
     elif settings.control == "auto":
         law = MaskedLaw(target, score)

@@ -27,6 +27,7 @@ from .token_results import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_
 from .walker import Level, Limits, Rates, Walker
 
 LEAST_STRENGTH = 0.01  # tells the controls of a reward whose size does not show
+FEWEST_STEPS = 16  # Λ is right to second order in the step
 MOST_EDGES = 1e9  # a plan's cap: some minutes of a small network
 
 
@@ -53,7 +54,17 @@ class TokenWalker(Walker):
         self.normalised = all(density.known for density in self.densities)
         neighbours, has_energy = self.sites * (self.states - 1), bool(self.model or self.trained_on)
         self.regime = Regime(self.gamma, self._strength(), neighbours, has_energy)
-        self.limits = Limits(256, 64, 256, MOST_EDGES / self.states)
+        if not self.normalised and (settings.steps or FEWEST_STEPS) < FEWEST_STEPS:
+            self.caveat = (
+                f"with no known energy, {settings.steps} steps bias the weights: "
+                f"raise steps to {FEWEST_STEPS} or more"
+            )
+        self.limits = Limits(
+            pilot_particles=256,
+            fewest_particles=64,
+            most_steps=256,
+            most_updates=MOST_EDGES / self.states,
+        )
         self.attrs = {
             "gamma": self.tilt.gamma,
             "score": repr(score),

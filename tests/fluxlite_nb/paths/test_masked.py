@@ -105,6 +105,17 @@ def test_a_prompt_stays_and_a_mask_inside_the_vocabulary_is_never_drawn():
 
 
 @pytest.mark.parametrize("scheme", ["exact", "paper"])
+def test_a_particle_with_no_way_on_has_no_weight_and_no_mask(scheme):
+    def dead_end_after_a_two(x):
+        return np.where((x == 2).any(axis=1)[:, None, None], -np.inf, np.zeros((*x.shape, 3)))
+
+    denoiser = fl.MaskedDenoiser(dead_end_after_a_two, 4, 3, mask=0)
+    run = fl.sample(fl.Tilt(), denoiser, scheme=scheme, particles=50, ess_threshold=0, rng=1)
+    assert (run.weight == 0).any()
+    assert (run.tokens > 0).all()
+
+
+@pytest.mark.parametrize("scheme", ["exact", "paper"])
 @pytest.mark.parametrize("steps", [1, 2])
 def test_few_steps_leave_no_mask(scheme, steps):
     run = fl.sample(fl.Tilt(), listed.exact_denoiser(LAW), scheme=scheme, steps=steps, **SIZE)

@@ -58,6 +58,12 @@ def test_a_known_energy_is_exact_however_poor_the_score(trained_on, target, qual
     assert (run.attrs["correction_spread"] < 0.05) == (quality == "exact")
 
 
+def test_few_steps_with_no_known_energy_are_not_converged():
+    run = fl.sample(fl.Tilt(2), listed.exact_score(LAW), steps=4, particles=100, rng=1)
+    assert not run.converged
+    assert "raise steps to 16" in run.attrs["reason"]
+
+
 def test_two_steps_are_exact_too_and_the_score_need_not_know_its_model():
     score = score_of(POTTS, "wrong", trained_on=None)
     listed.assert_follows(
