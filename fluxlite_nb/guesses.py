@@ -1,5 +1,6 @@
 """Affordable guesses at a reward's single-site changes, from trying it on a few random states."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ from lattice.runtime import streams
 from .calls import naming_step
 from .rewards import Inpainting, Reward
 
-PROBES = 4
+PROBES = 8
 MOST_PROBED = 2**14  # neighbours of a state: with more, even a few states cost too many calls
 MOST_TRIED = 2**10  # the same, for trying them all at every step
-FEW = 2**6
+FEW = 2**6  # with so few, first-order weights need not trust the probes
 WEAK = 4.0  # a guess whose squared errors sum to less than this costs less than trying them all
 ROUNDING = 1e-6
 
@@ -58,17 +59,35 @@ def site_terms(
     x = np.tile(template, (PROBES, 1))
     keys = streams.derive(0, np.arange(PROBES)[:, None], free)  # the same in every run
     x[:, free] = values[usable][(streams.uniforms(keys) * usable.sum()).astype(int)]
-    if callable(reward.changes):
-        terms = per_value(reward.site_changes(x, values), x, values)[..., usable]
-    else:
-        terms = reward.try_changes(x, values[usable], free)
-    terms -= terms.mean(axis=2, keepdims=True)
-    mean, scatter = terms.mean(axis=0), terms.var(axis=0, ddof=1)
-    # Shrink the mean by the share of it that is the probes' luck.
+    mean, scatter = _moments(_probe(reward, state[None], values, free, usable) for state in x)
+    # Trust the mean less for the share of it that is luck, and far less where any interaction is
+    # strong: a large term that is wrong would hide part of the target from the draws.
     signal = 1 - scatter.sum() / PROBES / max(np.square(mean).sum(), ROUNDING)
     table = np.zeros((len(template), len(values)), np.float32)
-    table[:, usable] = mean * max(signal, 0)
+    table[:, usable] = mean * max(signal, 0) / (1 + scatter.max())
     return Terms(table, float(4 * scatter.mean(axis=1).sum()))
+
+
+def _probe(
+    reward: Reward, x: NDArray[Any], values: NDArray[Any], free: NDArray[np.intp], usable: Any
+) -> NDArray[np.float32]:
+    """What each site's `usable` values add to the reward of one state, less their mean."""
+    if callable(reward.changes):
+        changes = per_value(reward.site_changes(x, values), x, values)[0][:, usable]
+    else:
+        changes = reward.try_changes(x, values[usable], free)[0]
+    return changes - changes.mean(axis=1, keepdims=True)
+
+
+def _moments(probes: Iterator[NDArray[np.float32]]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The mean and the variance, by Welford's method, which holds one probe at a time."""
+    mean = next(probes)
+    squares = np.zeros_like(mean)
+    for count, probe in enumerate(probes, start=2):
+        step = probe - mean
+        mean += step / count
+        squares += step * (probe - mean)
+    return mean, squares / (PROBES - 1)
 
 
 def with_guess(reward: Reward, sites: int, values: NDArray[Any], strict: bool) -> Reward:

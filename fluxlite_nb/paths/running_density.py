@@ -23,6 +23,14 @@ class Term(NamedTuple):
     changes: NDArray[np.float32]
 
 
+def combine(factors: list[float], terms: list[Term]) -> Term:
+    """Σ factor·term."""
+    return Term._make(
+        sum(factor * part for factor, part in zip(factors, parts, strict=True))
+        for parts in zip(*terms, strict=True)
+    )
+
+
 def log_weight(model: Model, x: NDArray[Any], with_field: bool = True) -> Term:
     """−βH of the tokens `x`."""
     graph, links = model.graph, model.graph.adjacency
@@ -78,15 +86,11 @@ class RunningDensity:
 
     def _blend(self, own: Look, known: Model, state: State, sigma: float) -> Look:
         share = float(np.exp(-sigma * HANDOVER))
-        speed = share * HANDOVER
-        gap = [
-            true - mine
-            for true, mine in zip(log_weight(known, state["tokens"]), own.log_p, strict=True)
-        ]
-        state[f"{self.name}gap"] = gap[0]
+        gap = combine([1, -1], [log_weight(known, state["tokens"]), own.log_p])
+        state[f"{self.name}gap"] = gap.value
         return Look(
-            Term._make(mine + share * g for mine, g in zip(own.log_p, gap, strict=True)),
-            Term._make((1 - share) * r + speed * g for r, g in zip(own.rate, gap, strict=True)),
+            combine([1, share], [own.log_p, gap]),
+            combine([1 - share, share * HANDOVER], [own.rate, gap]),
         )
 
     def _integrate(

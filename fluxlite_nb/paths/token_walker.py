@@ -21,13 +21,14 @@ from ..settings import Settings
 from ..smc.path import START, Floats, State, Swarm
 from ..targets import Tilt
 from . import token_jumps
-from .running_density import RunningDensity, Term, log_weight
+from .running_density import RunningDensity, Term, combine, log_weight
 from .spin_walker import annealing_exponent
 from .token_results import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from .walker import Level, Limits, Rates, Walker
 
 LEAST_STRENGTH = 0.01  # tells the controls of a reward whose size does not show
 FEWEST_STEPS = 16  # Λ is right to second order in the step
+MODEST = Limits(pilot_particles=256, fewest_particles=64, most_steps=256)
 MOST_EDGES = 1e9  # a plan's cap: some minutes of a small network
 
 
@@ -42,7 +43,8 @@ class TokenWalker(Walker):
         self.sites, self.states = first.sites, first.states
         self.model = None if isinstance(target, Tilt) else _checked(target, score, settings)
         self.trained_on = first.trained_on
-        self.alphabet = _alphabet(self.model, score)
+        spins = self.model or self.trained_on
+        self.alphabet = spins.values if spins else np.arange(self.states, dtype=np.int32)
         if self.model is None:
             self.tilt = target.guided(self.sites, self.alphabet, settings.scheme)
         else:
@@ -52,19 +54,14 @@ class TokenWalker(Walker):
         self.gamma = sum(self.exponents)
         self.densities = [self._density(f.model, f"{i}_", settings) for i, f in enumerate(factors)]
         self.normalised = all(density.known for density in self.densities)
-        neighbours, has_energy = self.sites * (self.states - 1), bool(self.model or self.trained_on)
-        self.regime = Regime(self.gamma, self._strength(), neighbours, has_energy)
+        neighbours = self.sites * (self.states - 1)
+        self.regime = Regime(self.gamma, self._strength(), neighbours, spins is not None)
         if not self.normalised and (settings.steps or FEWEST_STEPS) < FEWEST_STEPS:
             self.caveat = (
                 f"with no known energy, {settings.steps} steps bias the weights: "
                 f"raise steps to {FEWEST_STEPS} or more"
             )
-        self.limits = Limits(
-            pilot_particles=256,
-            fewest_particles=64,
-            most_steps=256,
-            most_updates=MOST_EDGES / self.states,
-        )
+        self.limits = MODEST._replace(most_updates=MOST_EDGES / self.states)
         self.attrs = {
             "gamma": self.tilt.gamma,
             "score": repr(score),
@@ -91,8 +88,8 @@ class TokenWalker(Walker):
     def evaluate(self, state: State, level: Level, drift: bool, swarm: Swarm) -> None:
         x = state["tokens"]
         looks = [density.look(state, level.sigma, drift) for density in self.densities]
-        log_p = _combine(self.exponents, [look.log_p for look in looks])
-        rate = _combine(self.exponents, [look.rate for look in looks])
+        log_p = combine(self.exponents, [look.log_p for look in looks])
+        rate = combine(self.exponents, [look.rate for look in looks])
         reward = self._reward(x)
         soft = soften(reward.value, swarm.particles)
         state["log_q"] = log_p.value + level.ramp * (soft if level.sigma else reward.value)
@@ -112,7 +109,7 @@ class TokenWalker(Walker):
         if self.model and self.trained_on:
             # What p^γ leaves over of the target.
             wanted, trained = log_weight(self.model, x), log_weight(self.trained_on, x)
-            return _combine([1, -self.gamma], [wanted, trained])
+            return combine([1, -self.gamma], [wanted, trained])
         if self.tilt.checked is None:
             return Term(np.zeros(len(x)), np.zeros((1, 1, 1), np.float32))
         values = self.alphabet[x]
@@ -155,21 +152,6 @@ class TokenWalker(Walker):
         if self.trained_on is None:
             return with_reward(from_tokens(values, self.states), values, self.tilt)
         return with_reward(from_tilted(values, self.trained_on), values, self.tilt)
-
-
-def _combine(exponents: list[float], terms: list[Term]) -> Term:
-    """Σ exponent·term."""
-    return Term._make(
-        sum(exponent * part for exponent, part in zip(exponents, parts, strict=True))
-        for parts in zip(*terms, strict=True)
-    )
-
-
-def _alphabet(model: Model | None, score: Any) -> NDArray[Any]:
-    """The value that the result holds for each token."""
-    first = factors_of(score)[0].model
-    lattice = model or first.trained_on
-    return lattice.values if lattice else np.arange(first.states, dtype=np.int32)
 
 
 def _weighs_exactly(settings: Settings) -> bool:

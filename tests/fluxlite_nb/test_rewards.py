@@ -57,7 +57,7 @@ def test_a_sum_over_sites_is_recognised_and_then_costs_no_calls():
     probes, x = sum(rows), np.random.default_rng(1).integers(5, size=(3, 40))
     changes = guided.changes(x, np.arange(5))
     np.testing.assert_allclose(changes, table - table[np.arange(40), x][..., None], atol=1e-4)
-    assert sum(rows) == probes < 1000
+    assert sum(rows) == probes < 1500
 
 
 def test_the_papers_weights_get_true_changes_of_a_weak_reward_too():

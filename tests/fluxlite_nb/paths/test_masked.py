@@ -54,6 +54,16 @@ def test_a_reward_that_is_a_sum_over_sites_costs_independent_sites_no_weight():
     assert float(run.log_z) == pytest.approx(20 * np.log((2 + np.exp(0.5)) / 3), abs=1e-4)
 
 
+@pytest.mark.parametrize("pair", [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)])
+def test_a_strong_interaction_is_not_mistaken_for_terms_of_single_sites(pair):
+    def tied(x):
+        return -100.0 * (x[:, pair[0]] != x[:, pair[1]])
+
+    law = np.full((2,) * 4, 1 / 16)
+    run = fl.sample(fl.Tilt(reward=tied), listed.exact_denoiser(law), particles=200, rng=1)
+    assert listed.total_variation(run, listed.tilted(law, 1, tied)) < 0.1  # a lost mode gives 0.5
+
+
 def test_a_denoiser_that_fits_no_law_gives_its_mean_over_orders():
     first, second = np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]]), np.array([[0.3, 0.7]] * 3)
 
