@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -14,6 +15,7 @@ Label = TypeVar("Label")
 Task = Callable[[], Any]
 
 IN_FLIGHT = 1024  # tasks handed over at a time
+CONNECT_SECONDS = 10
 
 
 def completed(
@@ -55,11 +57,7 @@ def opened(workers: int | None, scheduler: str | None) -> Iterator[futures.Execu
     if workers and scheduler:
         raise ValueError("give either a number of workers or a scheduler, not both")
     if scheduler:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise ValueError("a scheduler needs Dask: pip install 'fluxlite-nb[dask]'") from None
-        with Client(scheduler, timeout=10, set_as_default=False) as client:
+        with _connect(scheduler) as client:
             yield client.get_executor(pure=False)
     elif workers:
         context = multiprocessing.get_context("spawn")
@@ -70,6 +68,20 @@ def opened(workers: int | None, scheduler: str | None) -> Iterator[futures.Execu
             pool.shutdown(wait=False, cancel_futures=True)
     else:
         yield None
+
+
+def _connect(address: str) -> Any:
+    """A Dask client."""
+    if not re.fullmatch(r"(\w+://)?.+:\d{1,5}", address):
+        raise ValueError(f"scheduler must be an address such as tcp://HOST:8786, got {address!r}")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a scheduler needs Dask: pip install 'fluxlite-nb[dask]'") from None
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
+        raise ConnectionError(f"no Dask scheduler answers at {address}") from error
 
 
 def _attempt(task: Task) -> Any:

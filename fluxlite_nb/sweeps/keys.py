@@ -19,7 +19,7 @@ from lattice.graphs import Graph, Lattice
 from lattice.models import Model
 
 _HERE = Path(__file__).parents[2]
-LIBRARIES = (sysconfig.get_path("stdlib"), _HERE / "fluxlite_nb", _HERE / "lattice")
+LIBRARIES = (Path(sysconfig.get_path("stdlib")), _HERE / "fluxlite_nb", _HERE / "lattice")
 
 
 def key_of(thing: Any) -> str:

@@ -113,7 +113,7 @@ def replacing(path: StrPath, draft: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.replace(path)
     except RuntimeError as error:  # all that netCDF says of a full disk
-        raise OSError(f"cannot write {path} ({error}): is the disk full?") from error
+        raise OSError(f"cannot write {path} ({error}): the disk may be full") from error
     finally:
         draft.unlink(missing_ok=True)
 

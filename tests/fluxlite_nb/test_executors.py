@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -86,6 +87,18 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
     assert not fuse.exists()
     assert not survived.failed.any()
     xr.testing.assert_equal(survived[["spins", "log_z"]], here[["spins", "log_z"]])
+
+
+def test_a_scheduler_that_is_not_there(monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.2)
+    with pytest.raises(ValueError, match="must be an address"), executors.opened(None, "8786"):
+        pass
+    with socket.socket() as silent:  # a port of our own, on which nothing listens
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match=address), executors.opened(None, address):
+            pass
 
 
 def test_a_read_only_install_with_no_home(tmp_path):
