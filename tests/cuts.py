@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 
 import pytest
@@ -19,6 +20,7 @@ def fork(job):
     """Start `job` in a process that takes a checkpoint at every chance."""
 
     def run():
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         journal.INTERVAL = journal.PATIENCE = 0
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (it lasts as long as the process)
         job()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -118,9 +119,27 @@ def replacing(path: StrPath, draft: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Hold the netCDF lock, and put off Ctrl-C, which can leave xarray's own locks taken."""
+    with NETCDF:
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            yield
+            return
+        pressed = []
+        signal.signal(signal.SIGINT, lambda *args: pressed.append(args))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if pressed:
+                handler(*pressed[0])
+
+
 def write(dataset: xr.Dataset, path: Path) -> None:
     """Write `dataset` straight to `path`, which should be a draft."""
-    with NETCDF:
+    with _undisturbed():
         dataset.to_netcdf(path, engine="netcdf4")
 
 
@@ -136,7 +155,7 @@ def load(path: StrPath, *kinds: str, most: float | None = None) -> xr.Dataset:
         cut = (workshop(path) / REQUEST).exists()
         cause = f"is unfinished: run `fluxlite resume {path}`" if cut else "is no file"
         raise FileNotFoundError(f"{path} {cause}")
-    with NETCDF:
+    with _undisturbed():
         try:
             with contextlib.ExitStack() as closing:
                 dataset = closing.enter_context(xr.open_dataset(path, engine="netcdf4"))

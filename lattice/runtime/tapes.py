@@ -68,6 +68,8 @@ def write_with_tapes(dataset: xr.Dataset, tapes: Mapping[str, Tape], path: Path)
     import netCDF4
 
     store.write(dataset.drop_vars(tapes), path)
+    if not tapes:
+        return
     with store.NETCDF, HDF5_LOCK, netCDF4.Dataset(path, "a") as file:
         for name, tape in tapes.items():
             _copy(tape, name, dataset.variables[name], file)

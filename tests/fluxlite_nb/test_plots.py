@@ -56,9 +56,9 @@ def test_sweep_bands_are_two_errors_wide(ax):
         (small.masked, ["ESS / particles", "probability"]),
         (small.reference, ["energy", "|magnetization|", "probability", "probability"]),
         (
-            lambda: fl.sweep({"lattice": ["2x2x2", "3x3x3"]}, beta=0.2, particles=8, steps=2).isel(
-                lattice=0
-            ),
+            lambda: fl.sweep(
+                {"lattice": ["2x2x2", "3x3x3"]}, beta=0.2, particles=8, steps=2, control="pr"
+            ).isel(lattice=0),
             ["ESS / particles", "path_energy", "probability", "probability"],
         ),
     ],

@@ -5,7 +5,7 @@ import xarray as xr
 import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.scores.training import Untrained
-from fluxlite_nb.sweeps import cells, combining
+from fluxlite_nb.sweeps import combining
 from lattice.runtime import store
 from tests import small
 
@@ -15,10 +15,8 @@ FIXED = {"lattice": "4x4", "field": 0.1, "chains": 2, "particles": 16, "steps": 
 @pytest.fixture
 def ran(monkeypatch):
     """The β of each cell that is really run."""
-    betas, run = [], cells.Run.__call__
-    monkeypatch.setattr(
-        cells.Run, "__call__", lambda c, n: betas.append(c.target.beta) or run(c, n)
-    )
+    betas, summary = [], lattice.summary
+    monkeypatch.setattr(lattice, "summary", lambda run: betas.append(run.beta) or summary(run))
     return betas
 
 

@@ -109,7 +109,7 @@ def test_the_output_is_saved_and_never_replaced_unasked(tmp_path):
 @pytest.mark.parametrize(("progress", "shown"), [(True, True), (False, False), (None, False)])
 def test_the_bar_needs_a_terminal_or_a_request(progress, shown, capsys):
     lattice.reference(MODEL, 8, progress=progress)
-    assert ("100%" in capsys.readouterr().err) == shown
+    assert ("sweeps" in capsys.readouterr().err) == shown
 
 
 @pytest.mark.parametrize(

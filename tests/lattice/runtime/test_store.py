@@ -1,4 +1,5 @@
 import multiprocessing
+import signal
 
 import pytest
 import xarray as xr
@@ -44,6 +45,24 @@ def test_one_writer_at_a_time_until_it_dies(path):
         writer.join()
     with store.claim(path, overwrite=True), pytest.raises(BlockingIOError):
         store.save(DATASET, path, overwrite=True)  # nor may one process be two writers
+
+
+def test_ctrl_c_waits_for_xarray_and_then_leaves_the_old_file(path, monkeypatch):
+    to_netcdf, finished = xr.Dataset.to_netcdf, []
+
+    def interrupted(*args, **options):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(to_netcdf(*args, **options))
+
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            store.save(DATASET * 2, path, overwrite=True)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert finished
+    xr.testing.assert_identical(store.load(path, "samples"), DATASET)
 
 
 def test_a_users_folder_of_the_workshops_name_is_left_alone(path):
