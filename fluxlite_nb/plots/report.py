@@ -25,7 +25,7 @@ def plot_report(
 ) -> list[Axes]:
     """Draw samples, the ESS, θ, and the distributions beside those of `reference`.
 
-    A run with no θ shows its energy along the path, and a reference shows its chains' energies.
+    An unsteered run shows its energy along the path, and a reference shows its chains' energies.
     Give five `axes` to draw on your own figure. Returns those that were used.
     """
     result = one_result(result)
@@ -45,11 +45,12 @@ def _histories(result: xr.Dataset) -> list[Panel]:
         traced = [name for name in PER_DRAW if name in result][:2]
         return [functools.partial(_plot_trace, result, name) for name in traced]
     panels: list[Panel] = [functools.partial(plot_ess, result)]
-    if "theta" in result:
-        panels.append(functools.partial(plot_theta, result))
-    elif "path_energy" in result:
+    unsteered = "theta" not in result or not result["theta"].fillna(0).any()
+    if unsteered and "path_energy" in result:
         path = result.assign_coords(beta=result["path_beta"]).swap_dims(step="beta")
         panels.append(functools.partial(plot_sweep, path, "path_energy"))
+    elif "theta" in result:
+        panels.append(functools.partial(plot_theta, result))
     return panels
 
 
