@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import xarray as xr
 
+from lattice.models import Model
 from lattice.runtime import journal, store, streams
 from lattice.runtime.devices import resolve_device
 from lattice.runtime.threads import Workers, resolve_threads
 
-from . import executors, routes
+from . import equilibrium, executors, routes
 from .following import Course, Follower
 from .jobs import Job
 from .recording import Film
@@ -179,4 +180,6 @@ def _course(job: Job, plan: Plan, attempt: int, output: store.StrPath | None) ->
 def _attempt(job: Job, plan: Plan, follower: Follower, means: Means) -> Attempt:
     outcome = follower.follow(means.executor, means.task_threads, means.progress)
     faults = convergence.faults(outcome, plan.path, job.settings)
+    if isinstance(job.target, Model) and not (faults or plan.path.caveat):
+        faults = equilibrium.faults(job.target, outcome, job.settings.seed, follower.workers)
     return Attempt(plan, outcome, follower.film, faults)

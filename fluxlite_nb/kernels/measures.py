@@ -33,7 +33,7 @@ def measure(model: Model, spins: NDArray[Any], workers: Workers) -> Measures:
         ordered = (model.states * ordered - graph.n_sites) / (model.states - 1)
     else:
         workers.launch(_spin_sums, blocks, work, spins, model.field.reshape(-1), ordered, in_field)
-        agreed = 2 * agreed - np.broadcast_to(coupling, graph.n_edges).sum()
+        agreed = 2 * agreed - coupling.sum() * (1 if model.coupling.ndim else len(graph.edges))
     return Measures(-(agreed + in_field).ravel(), ordered.ravel())
 
 

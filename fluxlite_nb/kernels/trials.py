@@ -152,7 +152,7 @@ def prepare(model: Model) -> tuple[Callable[..., Any], Terms, float]:
 
 def heats(model: Model, betas: NDArray[np.float64]) -> NDArray[np.float32]:
     """A row for each of `betas`, which `heat_of` reads."""
-    degree = 2 * model.graph.n_edges / model.graph.n_sites
+    degree = 2 * len(model.graph.edges) / model.graph.n_sites
     # When hot, Metropolis would flip nearly every two-state spin, which changes little.
     coupling = np.abs(agreement(model)).mean() / 2 if degree else 0.0
     cold = np.minimum(betas * coupling * max(degree - 1, 1), 10)

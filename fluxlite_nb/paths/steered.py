@@ -18,7 +18,7 @@ from ..smc.path import Floats, Move, State, Swarm
 from .moves import LocalMoves
 from .temperature import FLOOD, TemperaturePath, excess_of
 
-FLOOD_PERIOD = 4  # sweeps
+FLOOD_PERIOD = 5  # sweeps
 LARGE_CLUSTER, LARGE_FLUCTUATION = 130, 15  # floods pay above this n·⟨m²⟩ and this n·Var |m|
 MEMORY, WINDOW = 1 / 16, 1 / 8  # how far back luck counts and θ learns, as shares of the path
 RIDGE, BLOCK_RIDGE = 3e-3, 1e-4

@@ -14,13 +14,13 @@ from .temperature import Start
 
 STEPS = 100
 FIRST_SWEEPS = 64
-PILOT_SHARE = 1 / 4  # the last pilot has at least this share of the run's sweeps
+PILOT_SHARE = 1 / 5  # the last pilot has at least this share of the run's sweeps
 FEWEST_PARTICLES, FEWEST_IN_CHAIN, AMPLE_PARTICLES = 512, 32, 4096
 LEAST_VARIANCE, MOST_VARIANCE = 0.5, 4.0  # of a particle's log-weight over the whole path
 MOST_BYTES = 2**29  # of particles that the user did not ask for
 EFFORTS = (1, 3, 9, 27)
 # Work is in the nominal nanoseconds of `Moves.cost`.
-FREE_WORK = 8e8  # a run that needs less gets this much: nobody waits for it
+FREE_WORK = 1e9  # a run that needs less gets this much: nobody waits for it
 WORK_A_SITE, WORK_CAPS = 1.5e8, (3e10, 1e13)
 
 
@@ -81,7 +81,7 @@ def _explore(survey: Survey, pilot: Pilot, rival: Survey | None = None) -> Surve
         enough = PILOT_SHARE * _size(survey, pilot.settings)[0]
         if not first and sweeps >= enough:
             return survey
-        sweeps = int(min(4 * sweeps, max(sweeps, 1.2 * enough)))
+        sweeps = int(min(4 * sweeps, max(sweeps, 1.5 * enough)))
 
 
 def _size(survey: Survey, settings: Settings, effort: float = 1) -> tuple[int, int]:

@@ -1,22 +1,66 @@
-"""Whether a finished run can be trusted."""
+"""Whether a finished run can be trusted, as far as its weights and its genealogy can tell."""
+
+import numpy as np
 
 from ..settings import Settings
 from .outcome import Outcome
 from .path import Path
 
+MOST_CHAIN_SPREAD = 0.8  # of log Z; beyond this the mean of Z rests on chains too rare to be seen
+FEWEST_FAMILIES = 25  # in all chains together, or an eighth of the particles if that is less
+EVEN_WEIGHTS = 0.01  # Σ (1/ESS − 1/N) over the rounds of resampling, with the chains pooled
+
 
 def faults(outcome: Outcome, path: Path, settings: Settings) -> list[str]:
     """The reasons to distrust a run, each with what to raise. None means that it converged."""
-    found = []
-    if not outcome.log_z_error <= settings.tolerance:
-        found.append(
-            f"the error of log Z is {outcome.log_z_error:.2g}, over the tolerance of "
-            f"{settings.tolerance:g}: raise particles or steps"
-        )
-    miss = 0 if path.known_log_z is None else abs(outcome.log_z - path.known_log_z)
-    if miss > max(settings.tolerance, 3 * outcome.log_z_error):
-        found.append(
-            f"log Z is {miss:.2g} from its exact value, far outside its error: raise particles or "
-            "steps, or use another control"
-        )
-    return found
+    found = (
+        _imprecise(outcome, settings.tolerance),
+        _wrong(outcome, path.known_log_z, settings.tolerance),
+        _disagreeing(outcome),
+        _collapsed(outcome),
+    )
+    return [fault for fault in found if fault]
+
+
+def _imprecise(outcome: Outcome, tolerance: float) -> str | None:
+    if outcome.log_z_error <= tolerance:
+        return None
+    return (
+        f"the error of log Z is {outcome.log_z_error:.2g}, over the tolerance of {tolerance:g}: "
+        "raise particles or steps"
+    )
+
+
+def _wrong(outcome: Outcome, known_log_z: float | None, tolerance: float) -> str | None:
+    miss = 0 if known_log_z is None else abs(outcome.log_z - known_log_z)
+    if miss <= max(tolerance, 3 * outcome.log_z_error):
+        return None
+    return (
+        f"log Z is {miss:.2g} from its exact value, far outside its error: raise particles or "
+        "steps, or use another control"
+    )
+
+
+def _disagreeing(outcome: Outcome) -> str | None:
+    """However many chains there are, and however loose the tolerance."""
+    live = outcome.chain_log_z[np.isfinite(outcome.chain_log_z)]
+    # Chains far below the rest cost only their share, so the median sets the scale.
+    spread = np.sqrt(2 * np.mean(np.maximum(live - np.median(live), 0) ** 2))
+    if spread <= MOST_CHAIN_SPREAD:
+        return None
+    return (
+        f"the chains disagree on log Z by {spread:.2g}, too much for an error bar to hold: "
+        "raise particles or steps"
+    )
+
+
+def _collapsed(outcome: Outcome) -> str | None:
+    """Few ancestors are no fault if the weights were even: needless resampling loses them too."""
+    weight = outcome.weight
+    ends_round = outcome.history["resampled"].astype(bool)
+    ends_round[:, -1] = True
+    unevenness = ((1 / outcome.history["ess"] - 1) * ends_round).sum(axis=1).mean() / weight.size
+    families = 1 / (weight.sum(axis=1) ** 2 / outcome.families).sum()
+    if families >= min(FEWEST_FAMILIES, weight.size / 8) or unevenness <= EVEN_WEIGHTS:
+        return None
+    return f"the particles descend from only {families:.2g} ancestors: raise particles or steps"

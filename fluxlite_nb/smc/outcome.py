@@ -11,6 +11,8 @@ from .driver import Cloud
 from .path import Floats, Path, Swarm
 from .resampling import normalise
 
+FEW_CHAINS = 8
+
 
 class Outcome(NamedTuple):
     """Every array has `chain` as its first axis."""
@@ -36,8 +38,11 @@ class Outcome(NamedTuple):
     @property
     def log_z_error(self) -> float:
         """One standard error: between chains, or between the families of a lone chain."""
-        if len(self.chain_log_z) > 1:
-            return float(pooled_log_z_error(self.chain_log_z))
+        chains = len(self.chain_log_z)
+        if chains > 1:
+            # A few chains may agree by luck, but their families then still show the spread.
+            floor = np.sqrt(self.family_variance.mean() / chains) if chains < FEW_CHAINS else 0
+            return float(np.maximum(pooled_log_z_error(self.chain_log_z), floor))
         families = self.families[0]
         if families < 1.5:
             return np.inf

@@ -15,7 +15,7 @@ from .outcome import Outcome, collect
 from .path import Path, Swarm
 
 MARGIN = 0.6  # plans aim at this share of the tolerance, since the error is itself an estimate
-FINAL, PILOT = range(2)
+FINAL, PILOT, CHECK = range(3)
 
 
 class Plan(NamedTuple):
