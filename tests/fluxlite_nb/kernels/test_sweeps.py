@@ -1,0 +1,114 @@
+"""The kernels of the temperature path, against enumeration and a plain NumPy twin."""
+
+import numpy as np
+import pytest
+
+import lattice
+from fluxlite_nb.kernels import scales, trials
+from fluxlite_nb.kernels.measures import measure
+from fluxlite_nb.paths.moves import LocalMoves
+from lattice.runtime import streams
+from lattice.runtime.blocks import pack, unpack
+from lattice.runtime.threads import Workers
+from tests import truth
+
+RNG = np.random.default_rng(0)
+RAGGED = lattice.Graph([(0, 1), (1, 2), (2, 0), (2, 3), (2, 3), (3, 4)], 6)
+FERROMAGNET = lattice.Ising(lattice.square(3), 0.4)
+DISORDERED = lattice.Ising(RAGGED, 0.7, RNG.normal(size=6), RNG.normal(size=6))
+POTTS = lattice.Potts(RAGGED, 0.8, 3, RNG.normal(size=6), RNG.normal(size=(6, 3)))
+MODELS = [FERROMAGNET, lattice.Ising(lattice.square(2, 4), 0.3, -1.0), DISORDERED, POTTS]
+WORKERS = Workers(1)
+
+
+def keys(count, label=0):
+    return streams.derive(7, label, np.arange(count))
+
+
+@pytest.mark.parametrize("model", [*MODELS, lattice.Potts(lattice.square(12), 1, 200, field=0.5)])
+def test_measures_are_those_of_the_model(model):
+    spins = np.random.default_rng(1).choice(model.values, (20, model.graph.n_sites))
+    found = measure(model, pack(spins), WORKERS)
+    np.testing.assert_allclose(found.energy[:20], truth.energies(model, spins), atol=1e-12)
+    np.testing.assert_allclose(found.magnetization[:20], model.magnetization(spins))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_sweeps_reach_the_law_from_one_state(model):
+    spins = np.full((20_000, model.graph.n_sites), model.values[0])
+    state = {"spins": pack(spins)}
+    LocalMoves(model).sweep(state, np.full(200, model.beta), keys(len(spins)), WORKERS)
+    assert truth.chi_square_p(model, unpack(state["spins"], len(spins))) > 1e-3
+
+
+@pytest.mark.parametrize("model", [FERROMAGNET, DISORDERED, POTTS])
+def test_weights_undo_hard_steering(model):
+    moves, spins = LocalMoves(model), truth.draw(model, 100_000, rng=2)
+    state = {"spins": pack(spins), "theta": np.tile(-moves.most_theta, (len(spins), 1))}
+    weight = np.exp(moves.sweep(state, np.full(3, model.beta), keys(len(spins)), WORKERS))
+    energy = truth.energies(model, unpack(state["spins"], len(spins)))
+    excess = energy - truth.observables(model)["energy_per_site"] * model.graph.n_sites
+    scale = np.sqrt(len(spins))
+    assert excess.mean() < -10 * excess.std() / scale  # it did steer
+    for terms in (weight - 1, weight * excess):
+        assert abs(terms.mean()) < 4 * terms.std() / scale
+
+
+def twin_sweep(moves, before, after, betas, theta):
+    """The gain and the luck of the one sweep that led from `before` to `after`."""
+    model, order = moves.model, moves.terms.order
+    side, spins = model.graph.shape[0], before.astype(float)
+    row, col = np.divmod(np.arange(side * side), side)
+    gain, luck = np.zeros(len(spins)), np.zeros((len(spins), len(theta)))
+    halves = np.split(order, 2)
+    for half, other, beta in zip(halves, halves[::-1], (betas.mean(), betas[1]), strict=True):
+        grid = spins.reshape(-1, side, side)
+        pull = sum(np.roll(grid, step, axis) for step in (1, -1) for axis in (1, 2))
+        rise = (2 * grid * pull).reshape(spins.shape)[:, half]
+        fluxes, box = [rise], row // 4 * (side // 4) + col // 4
+        for _ in range(3):
+            shared = box[other][:, None] == box[half]
+            m = spins[:, other] @ shared / shared.sum(axis=0)
+            fluxes += [spins[:, half] * m, spins[:, half] * m**3]
+            box = moves.tree.parent[box]
+        restraint = trials.heats(model, np.array([beta]))[0, 1]
+        chance = np.minimum(1, np.exp(-beta * rise)) * (1 - restraint * np.exp(-beta * abs(rise)))
+        twisted = chance + chance * (1 - chance) * np.tensordot(theta, fluxes, 1)
+        taken = after[:, half] != before[:, half]
+        ratio = np.where(taken, chance / twisted, (1 - chance) / (1 - twisted))
+        gain += (np.log(ratio) - (betas[1] - beta) * taken * rise).sum(axis=1)
+        luck += np.einsum("ps,fps->pf", taken - twisted, fluxes)
+        spins[:, half] = after[:, half]
+    return gain, luck
+
+
+def test_steered_sweep_matches_its_twin():
+    moves = LocalMoves(lattice.Ising(lattice.square(16), 0.4))
+    before = np.random.default_rng(3).choice(moves.model.values, (20, 256), p=[0.3, 0.7])
+    betas, theta = np.array([0.3, 0.4]), np.array([-0.02, 0.1, -0.05, 0.08, 0.03, -0.1, 0.06])
+    state = {"spins": pack(before), "theta": np.tile(theta, (20, 1)), "luck": np.zeros((20, 7))}
+    gain = moves.sweep(state, betas, keys(20), WORKERS)
+    expected = twin_sweep(moves, before, unpack(state["spins"], 20), betas, theta)
+    np.testing.assert_allclose(gain, expected[0], atol=1e-4)
+    np.testing.assert_allclose(state["luck"], expected[1], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [lattice.square(15), lattice.Graph([], 70), lattice.Graph([(0, k) for k in range(1, 99)], 99)],
+)
+def test_any_graph_gets_full_blocks(graph):
+    tree = scales.grow_tree(graph, np.arange(graph.n_sites))
+    assert np.bincount(tree.cell).max() <= scales.CELL
+    assert tree.first[1] == -(-graph.n_sites // scales.CELL)
+    assert np.bincount(tree.parent).max() <= 4
+    assert tree.first[-1] - tree.first[-2] == 1
+
+
+@pytest.mark.parametrize("model", [FERROMAGNET, lattice.Ising(RAGGED, 0.5, RNG.random(6) * 2)])
+def test_floods_alone_reach_the_law(model):
+    count, moves = 20_000, LocalMoves(model)
+    spins = pack(np.ones((count, model.graph.n_sites), np.int8))
+    for turn in range(60):
+        moves.flood(spins, model.beta, 2 + np.arange(count) % 3, keys(count, turn), WORKERS)
+    assert truth.chi_square_p(model, unpack(spins, count)) > 1e-3

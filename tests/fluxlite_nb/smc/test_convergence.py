@@ -1,0 +1,82 @@
+"""Each check fails the run that only it can see, and passes healthy ones."""
+
+import numpy as np
+import pytest
+
+import fluxlite_nb as fl
+import lattice
+from fluxlite_nb import equilibrium
+from fluxlite_nb.smc.outcome import Outcome
+from lattice.runtime.threads import Workers
+from tests import truth
+
+SMALL = lattice.Ising(lattice.square(4), 0.45)
+CRITICAL = lattice.Ising(lattice.square(16), 0.44)
+
+
+def even_outcome(spins, log_z=0.0):
+    """A run whose weights and genealogy look perfect."""
+    shape = spins.shape[:2]
+    origin = np.indices(shape)[1]
+    return Outcome(spins, np.full(shape, 1 / shape[1]), np.full(shape[0], log_z), origin, {})
+
+
+def doubts(model, outcome, seed=0):
+    return "; ".join(equilibrium.faults(model, outcome, seed, Workers(1)))
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"steps": 40, "particles": 8}, "over the tolerance of 0.1"),
+        ({"steps": 4, "particles": 8, "tolerance": 100}, "chains disagree"),
+        ({"steps": 8, "particles": 256, "chains": 1, "tolerance": 100}, "ancestors"),
+    ],
+)
+def test_a_starved_run_says_why_and_what_to_raise(options, reason):
+    run = fl.sample(CRITICAL, control="pr", rng=0, **options)
+    assert not run.converged
+    assert reason in run.reason
+    assert "raise" in run.reason
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"particles": 8},
+        {"particles": 8, "ess_threshold": 1},
+        {"particles": 1, "chains": 128},
+        {"particles": 256, "chains": 1},
+    ],
+)
+def test_small_healthy_runs_pass(options):
+    run = fl.sample(SMALL, steps=100, rng=0, **options)
+    assert run.converged, run.reason
+
+
+def test_two_chains_that_agree_by_luck_keep_an_honest_error():
+    outcome = even_outcome(np.ones((2, 100, 1)))._replace(origin=np.indices((2, 100))[1] // 10)
+    assert outcome.log_z_error == pytest.approx(np.sqrt((1 / 10 - 1 / 100) / 2))
+
+
+def test_exact_samples_rarely_drift():
+    outcomes = (even_outcome(spins) for spins in truth.draw(SMALL, (100, 16, 16), rng=0))
+    assert sum(bool(doubts(SMALL, outcome, seed)) for seed, outcome in enumerate(outcomes)) <= 2
+
+
+def test_samples_that_lag_drift():
+    assert "energy" in doubts(SMALL, even_outcome(truth.draw(SMALL.at(0.3), (16, 16), rng=0)))
+
+
+def test_samples_of_one_magnetised_state_drift():
+    spins = truth.draw(SMALL, (16, 16), rng=0)
+    spins[spins.sum(axis=2) < 0] *= -1
+    assert "the magnetisation" in doubts(SMALL, even_outcome(spins))
+
+
+def test_a_supercooled_run_is_caught():
+    # The transition is at β = log(1 + √100) = 2.40. Disorder outlasts it, and looks healthy.
+    model = lattice.Potts(lattice.square(12), 2.47, 100)
+    run = fl.sample(model, control="pr", steps=200, particles=64, tolerance=0.3, rng=0)
+    assert run.log_z < 2 * 144 * model.beta + np.log(100)  # less than the ground states alone
+    assert "first-order" in run.reason
