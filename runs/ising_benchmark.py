@@ -33,8 +33,8 @@ CONFIGURATIONS = {
     "3": ("particles", SIZES, 0.4, 2000, 0.5, 15.21),
 }
 # For each: its seeds and settings. The two that no figure of merit rests on get one seed.
-METHODS = {
-    "independent": (40, {"sampler": "reference"}),
+VARIANTS = {
+    "independent": (16, {"sampler": "reference"}),
     "auto": (8, {"control": "auto", "finish": "none", "steps": 400}),
     "fkc": (3, {"control": "fkc", "scheme": "paper"}),
     "vcg": (3, {"control": "vcg", "scheme": "paper"}),
@@ -55,11 +55,11 @@ def score(beta: float) -> fl.PatchScore:
     return fl.fit(lattice.reference(lattice.Ising(lattice.square(16), beta), 4000, rng=0))
 
 
-def run(name: str, method: str, args) -> xr.Dataset:
+def run(name: str, variant: str, args) -> xr.Dataset:
     _, cells, train_beta, steps, threshold, _ = CONFIGURATIONS[name]
-    seeds, settings = METHODS[method]
+    seeds, settings = VARIANTS[variant]
     cells = {at: {"particles": 500, **cell} for at, cell in cells.items()}
-    if method == "independent":
+    if variant == "independent":
         cells = {at: {"samples": cell.pop("particles"), **cell} for at, cell in cells.items()}
         settings = {**settings, "chains": 10, "burn_in": 100, "thin": 20}
     else:
@@ -83,14 +83,14 @@ def run(name: str, method: str, args) -> xr.Dataset:
             **settings,
         )[list(METRICS)]
         .load()
-        .expand_dims(method=[method])
+        .expand_dims(variant=[variant])
     )
 
 
 def gains(results: xr.Dataset) -> xr.DataArray:
-    """D-FKC's error over each method's: seed means first, then the geometric mean over cells."""
+    """D-FKC's error over each variant's: seed means first, then the geometric mean over cells."""
     error = results.correlation_mse.mean("seed")
-    return np.exp(np.log(error.sel(method="fkc", drop=True) / error).mean("setting"))
+    return np.exp(np.log(error.sel(variant="fkc", drop=True) / error).mean("setting"))
 
 
 def draw(results: dict[str, xr.Dataset]):
@@ -101,10 +101,10 @@ def draw(results: dict[str, xr.Dataset]):
             ax.set(xlabel=CONFIGURATIONS[name][0], title=title if name == "1a" else None)
             ax.set_xscale("log" if name == "3" else "linear")
             ax.set_yscale("linear" if metric.endswith("per_site") else "log")
-            for method in METHODS:
-                values = found[metric].sel(method=method).dropna("seed", how="all")
+            for variant in VARIANTS:
+                values = found[metric].sel(variant=variant).dropna("seed", how="all")
                 mean, error = values.mean("seed"), values.std("seed") / values.seed.size**0.5
-                (line,) = ax.plot(found.setting, mean, ".-", **style(method))
+                (line,) = ax.plot(found.setting, mean, ".-", **style(variant))
                 band = (mean - error, mean + error)
                 ax.fill_between(found.setting, *band, color=line.get_color(), alpha=0.15, lw=0)
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
@@ -114,10 +114,10 @@ def draw(results: dict[str, xr.Dataset]):
 if __name__ == "__main__":
     args = options(__doc__)
     runs = {
-        (name, method): run(name, method, args) for method in METHODS for name in CONFIGURATIONS
+        (name, variant): run(name, variant, args) for variant in VARIANTS for name in CONFIGURATIONS
     }
     results = {
-        name: xr.concat([runs[name, method] for method in METHODS], "method", join="outer")
+        name: xr.concat([runs[name, variant] for variant in VARIANTS], "variant", join="outer")
         for name in CONFIGURATIONS
     }
     print("| Configuration | Paper's D-VCG | D-VCG | Minimal | HEU | Default | Default / floor |")
