@@ -2,7 +2,7 @@
 
 import numpy as np
 import xarray as xr
-from experiment import STYLES, geometric_mean, options, panels, save, style
+from experiment import geometric_mean, options, panels, save, style
 
 import fluxlite_nb as fl
 
@@ -13,6 +13,7 @@ REGIMES = {
     "masked reward": (1.0, 0.75),
     "masked annealing": (1.3, 1.0),
 }
+SAMPLERS = ["pg", "fkc", "pr", "heu", "vcg", "den", "is_prior", "is_guided", "auto", "independent"]
 METRICS = {"kl": "KL(target ‖ result)", "total_variation": "total variation"}
 
 
@@ -47,13 +48,13 @@ def draw(results: xr.Dataset):
     for row, (metric, name) in zip(axes, METRICS.items(), strict=True):
         row[0].set(ylabel=name, yscale="log")
         for ax, regime in zip(row, REGIMES, strict=True):
-            for place, sampler in enumerate(STYLES):
+            for place, sampler in enumerate(SAMPLERS):
                 logs = np.log(results[metric].sel(regime=regime, sampler=sampler).values)
                 low, middle, high = np.exp(logs.mean() + logs.std() * np.array([-1, 0, 1]))
                 ax.errorbar(
                     place, middle, [[middle - low], [high - middle]], fmt="o", **style(sampler)
                 )
-            ax.set_xticks(range(len(STYLES)), [label for label, _ in STYLES.values()], rotation=90)
+            ax.set_xticks(range(len(SAMPLERS)), [style(s)["label"] for s in SAMPLERS], rotation=90)
             ax.set_title(regime if metric == "kl" else "")
             ax.grid(axis="y", alpha=0.3)
     return figure
@@ -62,7 +63,8 @@ def draw(results: xr.Dataset):
 def table(errors: xr.DataArray) -> str:
     """Geometric means in Markdown, with D-VCG's gain over D-FKC and its standard error."""
     rows = [[errors.name, *REGIMES], ["---"] * 5]
-    for sampler, (label, _) in STYLES.items():
+    for sampler in SAMPLERS:
+        label = style(sampler)["label"]
         means = geometric_mean(errors.sel(sampler=sampler)).values
         rows.append([label, *("" if np.isnan(mean) else f"{mean:.2g}" for mean in means)])
     gain = np.log(errors.sel(sampler="fkc") / errors.sel(sampler="vcg"))
@@ -75,7 +77,7 @@ if __name__ == "__main__":
     args = options(__doc__)
     grid = {
         "regime": list(REGIMES),
-        "sampler": list(STYLES),
+        "sampler": SAMPLERS,
         "seed": range(2 if args.quick else 10),
     }
     results = fl.sweep(grid, cell=measure, particles=1000 if args.quick else 4000)
