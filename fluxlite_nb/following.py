@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lattice.runtime.blocks import on_host
 from lattice.runtime.journal import Arrays, Journal, nest, part
 from lattice.runtime.progress import progress_bar
 from lattice.runtime.threads import Workers
 
 from . import executors
+from .placement import placed
 from .recording import Film, shot
 from .smc import driver
 from .smc.driver import Cloud
@@ -78,7 +80,8 @@ class Follower:
                 ancestor = np.indices(swarm.shape)[1]
             if self.journal.due():
                 own = {name: getattr(cloud, name) for name in CLOUD_ARRAYS} | {"ancestor": ancestor}
-                self._keep("cloud", nest(state=cloud.state, history=stack_notes(notes)) | own)
+                state = {name: on_host(array) for name, array in cloud.state.items()}
+                self._keep("cloud", nest(state=state, history=stack_notes(notes)) | own)
         values = path.values(cloud.state, swarm).reshape(*swarm.shape, -1)
         return Outcome(values, cloud.weight, cloud.log_z, cloud.origin, stack_notes(notes))
 
@@ -92,7 +95,8 @@ class Follower:
         steps = history["log_z"].shape[1]
         notes = [{name: a[:, step] for name, a in history.items()} for step in range(steps)]
         own = {name: saved[name] for name in CLOUD_ARRAYS}
-        return Cloud(steps, part(saved, "state"), notes=notes[-1], **own), notes, saved["ancestor"]
+        state = placed(part(saved, "state"), self.workers)
+        return Cloud(steps, state, notes=notes[-1], **own), notes, saved["ancestor"]
 
     def _apart(
         self, done: dict[int, Outcome], executor: Executor | None, threads: int
@@ -113,13 +117,17 @@ class Follower:
 
     def _keep(self, name: str, arrays: Arrays) -> None:
         size = [self.course.path.steps, self.course.particles]
-        self.journal.keep(self.prefix + name, arrays | {"size": size})
+        self.journal.keep(
+            self.prefix + name, arrays | {"size": size, "device": self.workers.device}
+        )
 
     def _verify(self, course: Course, saved: Arrays) -> None:
         """Take the first step again, to see that `saved` came from this very course."""
         first = next(driver.run(course.path, course.swarm(self.workers), course.ess_threshold))
+        crossed = str(saved.get("device", "cpu")) != self.workers.device
+        atol = 1e-3 + 1e-5 * course.path.sites if crossed else 1e-5  # devices round differently
         if list(saved["size"]) != [course.path.steps, course.particles] or not np.allclose(
-            saved["history/log_z"][:, 0], first.log_z, rtol=1e-7, atol=1e-5
+            saved["history/log_z"][:, 0], first.log_z, rtol=1e-7, atol=atol
         ):
             raise ValueError(
                 "the checkpoint does not continue this run: pass the very score, reward and bases "

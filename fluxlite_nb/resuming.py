@@ -22,6 +22,7 @@ def resume(
     executor: Executor | None = None,
     progress: bool | None = None,
     threads: int | None = None,
+    device: str = "auto",
 ) -> xr.Dataset:
     """Finish the run or reference whose `output` was `path`, with the result of an uncut one.
 
@@ -31,11 +32,11 @@ def resume(
         If it is finished already, it is just loaded.
     target, score, control : optional
         Needed only where they hold a function of yours, since no file stores code.
-    executor, progress, threads : optional
+    executor, progress, threads, device : optional
         As in `sample`. They may differ from the first time.
     """
     given = {"target": target, "score": score, "control": control}
-    means = Means.checked(executor, progress, threads)
+    means = Means.checked(executor, progress, threads, device)
     return journal.resume(path, lambda request, kept: _go_on(request, kept, given, means))
 
 
@@ -47,17 +48,18 @@ def repeat(
     control: Any = None,
     progress: bool | None = None,
     threads: int | None = None,
+    device: str = "auto",
 ) -> xr.Dataset:
     """Make a run or a reference again, from what its Dataset holds. See `resume` for the rest."""
     if "request" not in getattr(result, "attrs", ()):
         raise ValueError("result must be a Dataset from fl.sample or lattice.reference")
     given = {"target": target, "score": score, "control": control}
-    return _go_on(result, journal.Journal(), given, Means.checked(None, progress, threads))
+    return _go_on(result, journal.Journal(), given, Means.checked(None, progress, threads, device))
 
 
 def _go_on(
     request: xr.Dataset, kept: journal.Journal, given: dict[str, Any], means: Means
 ) -> xr.Dataset:
     if json.loads(request.attrs["request"])["sampler"] == "reference":
-        return reference_from(request, kept, means.progress, means.threads)
+        return reference_from(request, kept, means.progress, means.threads, means.device)
     return perform(Job.from_dataset(request, given), kept, means)

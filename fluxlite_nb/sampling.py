@@ -9,10 +9,9 @@ import xarray as xr
 
 from lattice.models import Model
 from lattice.runtime import journal, store, streams
-from lattice.runtime.devices import resolve_device
 from lattice.runtime.threads import Workers, resolve_threads
 
-from . import equilibrium, executors, routes
+from . import equilibrium, executors, placement, routes
 from .following import Course, Follower
 from .jobs import Job
 from .recording import Film
@@ -84,6 +83,7 @@ def sample(
     threads : int, optional
         By default, all cores.
     device : {"auto", "cpu", "cuda"}
+        "auto" takes a CUDA card for a large job, if there is one. Devices agree in law only.
     executor : concurrent.futures.Executor, optional
         Runs each chain as a task, on one thread unless `threads` is given. The result is the same.
 
@@ -93,24 +93,31 @@ def sample(
         Always average with its `weight`. If `converged` is false, the attribute `reason` says why.
     """
     job = check(target, score, locals())  # the options above, by name
-    means = Means.checked(executor, progress, threads)
+    means = Means.checked(executor, progress, threads, device)
     with journal.begin(output, overwrite, job.as_dataset) as kept:
         return perform(job, kept, means)
 
 
 class Means(NamedTuple):
-    """How a job is run. None of it changes the result."""
+    """How a job is run. Only the device changes the result, and that by rounding."""
 
     executor: Executor | None
     progress: bool | None
     threads: int
     task_threads: int
+    device: str
 
     @classmethod
-    def checked(cls, executor: Executor | None, progress: bool | None, threads: int | None) -> Self:
+    def checked(
+        cls,
+        executor: Executor | None,
+        progress: bool | None,
+        threads: int | None,
+        device: str = "auto",
+    ) -> Self:
         executors.check_executor(executor)
         own = resolve_threads(threads)
-        return cls(executor, progress, own, 1 if executor and threads is None else own)
+        return cls(executor, progress, own, 1 if executor and threads is None else own, device)
 
 
 def check(target: Any, score: Any, given: Mapping[str, Any]) -> Job:
@@ -121,7 +128,7 @@ def check(target: Any, score: Any, given: Mapping[str, Any]) -> Job:
     options["seed"] = streams.resolve_seed(options["rng"])
     settings = Settings(**{field.name: options[field.name] for field in fields(Settings)})
     job = Job(target, score, settings, 0 if options["record"] is None else options["record"])
-    resolve_device(options["device"])
+    placement.check_device(options["device"], job, options["executor"])
     if options["output"] is not None:
         store.check_output(options["output"], options["overwrite"])
     job.require_least_room(options["output"])
@@ -133,6 +140,7 @@ def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
 
     Plans follow from the seed, so a resumed run just plans again.
     """
+    device = placement.check_device(means.device, job, means.executor)
     if isinstance(job.score, Untrained):
         job = replace(job, score=job.score.train(means.progress, means.threads))
     reached, last = kept.recall("attempt"), None
@@ -143,6 +151,7 @@ def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
                 continue
             try:
                 course = _course(job, plan, attempt, kept.output)
+                own = placement.workers_for(job, plan, device, means.threads)
             except (ValueError, OSError) as error:
                 if last is None:
                     raise
@@ -152,13 +161,15 @@ def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
                 kept.keep("attempt", {"number": attempt})
                 kept.forget(f"{attempt - 1}-")
             last = None  # its arrays make room for the next
-            last = _attempt(job, plan, Follower(course, kept, f"{attempt}-", workers), means)
+            with own:
+                last = _attempt(job, plan, Follower(course, kept, f"{attempt}-", own), means)
             if not last.faults:
                 break
     assert last is not None
     caveats = [last.plan.path.caveat] if last.plan.path.caveat else []
     run = assemble(last.outcome, last.plan, job.settings, caveats + last.faults)
-    return kept.finish(*last.film.attach(run.assign_attrs(request=job.as_json()), last.outcome))
+    run = run.assign_attrs(request=job.as_json(), device=own.device)
+    return kept.finish(*last.film.attach(run, last.outcome))
 
 
 class Attempt(NamedTuple):
@@ -181,5 +192,6 @@ def _attempt(job: Job, plan: Plan, follower: Follower, means: Means) -> Attempt:
     outcome = follower.follow(means.executor, means.task_threads, means.progress)
     faults = convergence.faults(outcome, plan.path, job.settings)
     if isinstance(job.target, Model) and not (faults or plan.path.caveat):
-        faults = equilibrium.faults(job.target, outcome, job.settings.seed, follower.workers)
+        with Workers(means.threads) as cpu:  # these checks have too few particles for a card
+            faults = equilibrium.faults(job.target, outcome, job.settings.seed, cpu)
     return Attempt(plan, outcome, follower.film, faults)

@@ -64,10 +64,11 @@ threads = option("--threads", type=click.IntRange(1), help="CPU threads.  [defau
 progress = option(
     "--progress/--no-progress", default=None, help="The progress bar.  [default: on a terminal]"
 )
+device = option("--device", type=click.Choice(["auto", "cpu", "cuda"]), help="[default: auto]")
 running = together(
     seed,
     threads,
-    option("--device", type=click.Choice(["auto", "cpu", "cuda"]), help="[default: auto]"),
+    device,
     progress,
     output("A netCDF file"),
 )

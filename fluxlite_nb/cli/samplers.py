@@ -108,6 +108,7 @@ def fit(data: str, lattice: str | None, output: str, overwrite: bool, **flags: A
 @click.command()
 @click.argument("output", type=click.Path(dir_okay=False))
 @options.threads
+@options.device
 @options.progress
 @options.executor("chains")
 def resume(output: str, workers: int | None, scheduler: str | None, **flags: Any) -> int:
@@ -115,7 +116,7 @@ def resume(output: str, workers: int | None, scheduler: str | None, **flags: Any
     from .. import executors
 
     with executors.opened(workers, scheduler) as executor:
-        return tables.show(fl.resume(output, executor=executor, **flags), output)
+        return tables.show(fl.resume(output, executor=executor, **given(flags)), output)
 
 
 @click.command()

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lattice.graphs import Graph
 from lattice.runtime.blocks import cast, load, store
-from lattice.runtime.jit import kernel
+from lattice.runtime.jit import borrowing_formula, kernel
 
 from .flips import Neighbourhood
 
@@ -31,20 +31,26 @@ def couplings_on(graph: Graph, energy_bond: Any, reward_bond: Any, reward_field:
     return Couplings(graph.adjacency.neighbours.reshape(-1, 4), *rounded)
 
 
+@borrowing_formula
+def couple_site(near: Neighbourhood, terms: Couplings, block: int, site: int) -> Any:
+    """Fill in one flip's changes of energy and reward, and give its share of the reward."""
+    energy_pull = reward_pull = cast(0, np.float32)
+    for k in range(4):
+        other = cast(load(near.spins, (block, terms.neighbours[site, k])), np.float32)
+        energy_pull += terms.energy_bond[site, k] * other
+        reward_pull += terms.reward_bond[site, k] * other
+    spin = cast(load(near.spins, (block, site)), np.float32)
+    field = terms.reward_field[site]
+    store(near.energy, (block, site), -2 * spin * energy_pull)
+    store(near.reward, (block, site), -2 * spin * (reward_pull + field))
+    return cast(spin * (0.5 * reward_pull + field), np.float64)
+
+
 @kernel
 def couple(first: int, last: int, near: Neighbourhood, terms: Couplings, reward: Any) -> None:
     """Fill in the changes of energy and reward for each flip, and total the reward."""
     for block in range(first, last):
         total = cast(0, np.float64)
         for site in range(len(terms.neighbours)):
-            energy_pull = reward_pull = cast(0, np.float32)
-            for k in range(4):
-                other = cast(load(near.spins, (block, terms.neighbours[site, k])), np.float32)
-                energy_pull += terms.energy_bond[site, k] * other
-                reward_pull += terms.reward_bond[site, k] * other
-            spin = cast(load(near.spins, (block, site)), np.float32)
-            field = terms.reward_field[site]
-            store(near.energy, (block, site), -2 * spin * energy_pull)
-            store(near.reward, (block, site), -2 * spin * (reward_pull + field))
-            total += cast(spin * (0.5 * reward_pull + field), np.float64)
+            total += couple_site(near, terms, block, site)
         store(reward, block, total)

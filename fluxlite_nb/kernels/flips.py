@@ -56,13 +56,15 @@ class Step(NamedTuple):
 
 
 class FlipKernels(NamedTuple):
-    propose: Callable[..., None]
-    weigh: Callable[..., None]
-    balance: Callable[..., None]
+    """For `Workers.launch`."""
+
+    propose: Any
+    weigh: Any
+    balance: Any
 
 
 @formula
-def _edge(near: Neighbourhood, step: Step, block: int, site: int) -> Edge:
+def edge_at(near: Neighbourhood, step: Step, block: int, site: int) -> Edge:
     at = (block, site)
     reward = load(near.reward, at)
     drift = step.gamma * load(near.score_rate, at) + step.ramp_rate * reward
@@ -71,7 +73,7 @@ def _edge(near: Neighbourhood, step: Step, block: int, site: int) -> Edge:
 
 
 @formula
-def _total_rates(edge: Edge, out: Any, back: Any, step: Step, block: int) -> tuple[Any, Any]:
+def total_rates(edge: Edge, out: Any, back: Any, step: Step, block: int) -> tuple[Any, Any]:
     """Σ θ_j·Q_j plus mixing, out and back."""
     total_out, total_back = mixing_rates(edge, step.mixing)
     for basis in range(len(out)):
@@ -82,10 +84,25 @@ def _total_rates(edge: Edge, out: Any, back: Any, step: Step, block: int) -> tup
 
 
 @formula
-def _add_divergences(edge: Edge, out: Any, back: Any, sums: NDArray[Any], block: int) -> None:
+def add_divergences(edge: Edge, out: Any, back: Any, sums: NDArray[Any], block: int) -> None:
     for basis in range(len(out)):
         at = (block, basis)
         store(sums, at, load(sums, at) + divergence(edge, out[basis], back[basis]))
+
+
+@formula
+def move(near: Neighbourhood, at: tuple[int, int], chances: tuple[Any, Any], uniform: Any) -> Any:
+    """Flip one spin or not, by the `chances` of the two, and return the chance of what it did."""
+    flips, spin = uniform <= chances[0], load(near.spins, at)
+    store(near.spins, at, np.where(flips, -spin, spin))
+    store(near.flipped, at, cast(flips, np.int8))
+    return np.where(flips, chances[0], chances[1])
+
+
+@formula
+def chance_of_move(near: Neighbourhood, at: tuple[int, int], chances: tuple[Any, Any]) -> Any:
+    """Of the `chances` to flip and to stay, the one that the last move took."""
+    return np.where(load(near.flipped, at) > 0, chances[0], chances[1])
 
 
 @formula
@@ -100,26 +117,21 @@ def _held(held: NDArray[Any], site: int) -> tuple[Any, Any]:
 
 
 @formula
-def _one() -> tuple[Any, Any]:
+def certainty() -> tuple[Any, Any]:
     """A product of chances that cannot underflow, as (mantissa, power of two)."""
     return cast(1, np.float32), cast(0, np.int32)
 
 
 @formula
-def _times(product: tuple[Any, Any], chance: Any) -> tuple[Any, Any]:
+def times(product: tuple[Any, Any], chance: Any) -> tuple[Any, Any]:
     bits = view(product[0] * np.maximum(chance, TINY), np.int32)
     power = (bits >> 23) - 127
     return view(bits - (power << 23), np.float32), product[1] + power
 
 
 @formula
-def _log(product: tuple[Any, Any]) -> Any:
+def log_of(product: tuple[Any, Any]) -> Any:
     return cast(np.log(product[0]), np.float64) + cast(product[1], np.float64) * np.log(2.0)
-
-
-@formula
-def _as_lanes(rate: Any) -> Any:
-    return cast(rate, np.float32)
 
 
 @formula
@@ -127,17 +139,15 @@ def _no_rates(edge: Edge) -> tuple[()]:
     return ()
 
 
-def _rates_of(bases: tuple[Callable[[Edge], Any], ...]) -> Callable[[Edge], Any]:
+def rates_of(bases: tuple[Callable[[Edge], Any], ...]) -> Callable[[Edge], Any]:
     """One compiled function that gives the tuple of all the bases' rates."""
     if not bases:
         return _no_rates
-    first, rest = formula(bases[0]), _rates_of(bases[1:])
+    first, rest = formula(bases[0]), rates_of(bases[1:])
 
-    # Numba's cache key pickles this closure, so it must name no intrinsic such as `cast`: their
-    # pickles differ from one process to the next.
     @formula
     def rates(edge: Edge) -> Any:
-        return (_as_lanes(first(edge)), *rest(edge))
+        return (cast(first(edge), np.float32), *rest(edge))
 
     return rates
 
@@ -145,7 +155,7 @@ def _rates_of(bases: tuple[Callable[[Edge], Any], ...]) -> Callable[[Edge], Any]
 @functools.cache
 def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
     """The loops with `bases` compiled in, so that what they do not read costs nothing."""
-    rates = _rates_of(bases)
+    rates = rates_of(bases)
 
     def propose(
         first: int, last: int, near: Neighbourhood, step: Step, keys: Any, log_chance: Any
@@ -153,41 +163,37 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
         sites, held = near.spins.shape[1], np.empty((TILE, 2, LANES), np.float32)
         for block in range(first, last):
             low, high = load(keys, (block, 0)), load(keys, (block, 1))
-            chance = _one()
+            chance = certainty()
             for start in range(0, sites, TILE):
                 stop = min(start + TILE, sites)
                 for site in range(start, stop):
-                    edge = _edge(near, step, block, site)
-                    total = _total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
+                    edge = edge_at(near, step, block, site)
+                    total = total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
                     _hold(held, site, total)
                 for site in range(start, stop):
-                    flip, stay = flip_chances(*_held(held, site), step.dt)
-                    flips = lane_uniform(low, high, site) <= flip
-                    chance = _times(chance, np.where(flips, flip, stay))
-                    spin = load(near.spins, (block, site))
-                    store(near.spins, (block, site), np.where(flips, -spin, spin))
-                    store(near.flipped, (block, site), cast(flips, np.int8))
-            store(log_chance, block, _log(chance))
+                    chances = flip_chances(*_held(held, site), step.dt)
+                    uniform = lane_uniform(low, high, site)
+                    chance = times(chance, move(near, (block, site), chances, uniform))
+            store(log_chance, block, log_of(chance))
 
     def weigh(
         first: int, last: int, near: Neighbourhood, step: Step, sums: Any, log_chance: Any
     ) -> None:
         sites, held = near.spins.shape[1], np.empty((TILE, 2, LANES), np.float32)
         for block in range(first, last):
-            chance = _one()
+            chance = certainty()
             for start in range(0, sites, TILE):
                 stop = min(start + TILE, sites)
                 for site in range(start, stop):
-                    edge = _edge(near, step, block, site)
+                    edge = edge_at(near, step, block, site)
                     out, back = rates(edge), rates(reverse(edge))
-                    _add_divergences(edge, out, back, sums, block)
-                    total = _total_rates(edge, out, back, step, block)
+                    add_divergences(edge, out, back, sums, block)
+                    total = total_rates(edge, out, back, step, block)
                     _hold(held, site, time_reversed(edge, *total))
                 for site in range(start, stop):
-                    flip, stay = flip_chances(*_held(held, site), step.dt)
-                    flipped = load(near.flipped, (block, site)) > 0
-                    chance = _times(chance, np.where(flipped, flip, stay))
-            store(log_chance, block, _log(chance))
+                    chances = flip_chances(*_held(held, site), step.dt)
+                    chance = times(chance, chance_of_move(near, (block, site), chances))
+            store(log_chance, block, log_of(chance))
 
     def balance(
         first: int, last: int, near: Neighbourhood, step: Step, sums: Any, source: Any
@@ -195,11 +201,14 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
         for block in range(first, last):
             total = cast(0, np.float32)
             for site in range(near.spins.shape[1]):
-                edge = _edge(near, step, block, site)
-                _add_divergences(edge, rates(edge), rates(reverse(edge)), sums, block)
+                edge = edge_at(near, step, block, site)
+                add_divergences(edge, rates(edge), rates(reverse(edge)), sums, block)
                 total += score_source(edge)
             store(source, block, cast(total, np.float64))
 
-    # A user's basis may read globals, which Numba would freeze into a stale cache.
-    cache = all(basis.__module__.startswith("fluxlite_nb.") for basis in bases)
-    return FlipKernels(*(kernel(loop, cache=cache) for loop in (propose, weigh, balance)))
+    return FlipKernels(*(kernel(loop, may_cache(bases)) for loop in (propose, weigh, balance)))
+
+
+def may_cache(bases: tuple[Callable[[Edge], Any], ...]) -> bool:
+    """A user's basis may read globals, which Numba would freeze into a stale cache."""
+    return all(basis.__module__.startswith("fluxlite_nb.") for basis in bases)

@@ -53,20 +53,27 @@ def _draw(spins: Any, block: int, how: Flood, out: Any) -> None:
     """Set the bonds and the seeds of one block."""
     bonds, reached, column = out
     low, high = load(how.keys, (block, 0)), load(how.keys, (block, 1))
-    last = np.uint64(len(how.threshold) - 1)
     for edge in range(np.uint64(len(how.edges))):
-        one, other = (
-            load(spins, (block, how.edges[edge, 0])),
-            load(spins, (block, how.edges[edge, 1])),
-        )
-        drawn = lane_bits(low, high, edge) < how.threshold[min(edge, last)]
-        bonds[edge, column] = bit_mask((one == other) & drawn)
+        ends = load(spins, (block, how.edges[edge, 0])), load(spins, (block, how.edges[edge, 1]))
+        bonds[edge, column] = bit_mask(bonded(ends, (low, high), edge, how.threshold))
     for lane in range(LANES):
-        key = scramble(
-            np.uint64(how.keys[block, 0, lane]) << np.uint64(32) | how.keys[block, 1, lane]
-        )
         for seed in range(how.seeds[block, lane]):
-            reached[fork(key, seed) % np.uint64(len(reached)), column] |= LANE_BITS[0, lane]
+            site = seed_site(how.keys[block], lane, seed, len(reached))
+            reached[site, column] |= LANE_BITS[0, lane]
+
+
+@borrowing_formula
+def bonded(ends: Any, stream: Any, edge: Any, threshold: Any) -> Any:
+    """Whether the `edge` with these spins at its `ends` is bonded."""
+    chance = threshold[min(edge, np.uint64(len(threshold) - 1))]
+    return (ends[0] == ends[1]) & (lane_bits(stream[0], stream[1], edge) < chance)
+
+
+@borrowing_formula
+def seed_site(keys: Any, lane: int, seed: int, sites: int) -> Any:
+    """Where a particle's seed number `seed` falls."""
+    key = scramble(np.uint64(keys[0, lane]) << np.uint64(32) | np.uint64(keys[1, lane]))
+    return fork(key, seed) % np.uint64(sites)
 
 
 @borrowing_formula

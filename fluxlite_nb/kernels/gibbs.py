@@ -38,22 +38,23 @@ class Law(NamedTuple):
 
 
 @borrowing_formula
-def _patch_log_odds(sums: Any, site: int, spin: Any, law: Law) -> Any:
+def patch_log_odds(sums: Any, site: int, spin: Any, law: Law, columns: Any) -> Any:
+    """What the patches in these `columns` of the holders, layer by layer, add to the log-odds."""
     total, c = cast(0, np.float32), law.log_odds
     for layer in range(len(c)):
         m1 = m2 = m3 = m5 = cast(0, np.float32)
-        first, last = law.holders.columns[layer], law.holders.columns[layer + 1]
+        first, last = columns[layer], columns[layer + 1]
         for column in range(np.uint64(first), np.uint64(last)):
             s = cast(load(sums, law.holders.nodes[site, column]) - spin, np.float32)
             z = s * s
             m1, m2, m3, m5 = m1 + s, m2 + z, m3 + s * z, m5 + (s * z) * z
         total += c[layer, 1] * m1 + c[layer, 2] * m2 + c[layer, 3] * m3 + c[layer, 5] * m5
-        total += c[layer, 0] * (last - first)
+        total += c[layer, 0] * np.float32(last - first)
     return total
 
 
 @borrowing_formula
-def _reward_log_odds(sums: Any, site: int, terms: Couplings) -> Any:
+def reward_log_odds(sums: Any, site: int, terms: Couplings) -> Any:
     pull = cast(terms.reward_field[site], np.float32)
     for k in range(4):
         pull += terms.reward_bond[site, k] * cast(load(sums, terms.neighbours[site, k]), np.float32)
@@ -61,9 +62,22 @@ def _reward_log_odds(sums: Any, site: int, terms: Couplings) -> Any:
 
 
 @borrowing_formula
-def _accepts(log_ratio: Any, uniform: Any) -> Any:
-    ratio = np.exp(log_ratio)
-    return uniform * (np.maximum(ratio, 1) + HESITATION * np.minimum(ratio, 1)) <= ratio
+def change_of(spin: Any, log_odds: Any, uniform: Any) -> Any:
+    """What a spin gains when it is offered a flip: −2·spin, or 0."""
+    ratio = np.exp(-cast(spin, np.float32) * log_odds)
+    flips = uniform * (np.maximum(ratio, 1) + HESITATION * np.minimum(ratio, 1)) <= ratio
+    return np.where(flips, -2 * spin, 0)
+
+
+@borrowing_formula
+def turn_of(field_reward: Any, law: Law, uniform: Any) -> Any:
+    """The factor on every spin, 1 or −1, when the whole lattice is offered a flip.
+
+    Single flips cannot cross between the two ordered states. Only a field tells them apart.
+    """
+    one = cast(1, np.int8)
+    turns = uniform * (1 + np.exp(2 * law.ramp * field_reward)) <= 1
+    return one if law.odd else np.where(turns, -one, one)
 
 
 @kernel
@@ -76,17 +90,14 @@ def sweep(first: int, last: int, spins: Any, law: Law, terms: Couplings, keys: A
         field_reward = cast(0, np.float32)
         for site in range(sites):
             spin = load(sums, site)
-            log_odds = _patch_log_odds(sums, site, spin, law)
-            log_odds += law.ramp * _reward_log_odds(sums, site, terms)
-            flips = _accepts(-cast(spin, np.float32) * log_odds, lane_uniform(low, high, site))
-            change = np.where(flips, -2 * spin, 0)
+            log_odds = patch_log_odds(sums, site, spin, law, law.holders.columns)
+            log_odds += law.ramp * reward_log_odds(sums, site, terms)
+            change = change_of(spin, log_odds, lane_uniform(low, high, site))
             for column in range(law.holders.nodes.shape[1]):
                 node = law.holders.nodes[site, column]
                 store(sums, node, load(sums, node) + change)
             field_reward += terms.reward_field[site] * cast(spin + change, np.float32)
 
-        # Single flips cannot cross between the two ordered states. Only a field tells them apart.
-        turns = lane_uniform(low, high, sites) * (1 + np.exp(2 * law.ramp * field_reward)) <= 1
+        sign = turn_of(field_reward, law, lane_uniform(low, high, sites))
         for site in range(sites):
-            spin = cast(load(sums, site), np.int8)
-            store(spins, (block, site), spin if law.odd else np.where(turns, -spin, spin))
+            store(spins, (block, site), sign * cast(load(sums, site), np.int8))

@@ -9,7 +9,7 @@ import lattice
 from lattice.models import Model
 from lattice.runtime.blocks import LANES, cast, load, store
 from lattice.runtime.jit import kernel
-from lattice.runtime.threads import Workers
+from lattice.runtime.threads import Workers, twinned
 
 RUN = 127  # edges whose agreements fit in 8 bits
 
@@ -21,6 +21,7 @@ class Measures(NamedTuple):
     magnetization: NDArray[np.float64]
 
 
+@twinned
 def measure(model: Model, spins: NDArray[Any], workers: Workers) -> Measures:
     """What `model.energy` and `model.magnetization` give, for `spins` [block, site, lane]."""
     graph, blocks = model.graph, len(spins)

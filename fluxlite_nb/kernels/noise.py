@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from lattice.mcmc.noise import below
 from lattice.runtime import streams
-from lattice.runtime.blocks import LANES, aligned, cast, load, store
-from lattice.runtime.jit import kernel
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.jit import borrowing_formula, kernel
 from lattice.runtime.streams import lane_bits
 from lattice.runtime.threads import Workers
 
@@ -20,15 +20,20 @@ def random_spins(
 ) -> NDArray[Any]:
     """Spins [block, site, lane] of evenly spaced `values`, from one key a particle."""
     packed = streams.pack_keys(keys)
-    spins = aligned((len(packed), sites, LANES), values.dtype)
-    workers.launch(_fill, len(spins), sites * LANES, packed, values, spins)
+    spins = workers.zeros((len(packed), sites, LANES), values.dtype)
+    workers.launch(fill_spins, len(spins), sites * LANES, packed, values, spins)
     return spins
 
 
+@borrowing_formula
+def any_of(values: Any, bits: Any) -> Any:
+    """One of the evenly spaced `values`, from 32 random bits."""
+    return values[0] + (values[1] - values[0]) * cast(below(bits, len(values)), values.dtype.type)
+
+
 @kernel
-def _fill(first: int, last: int, keys: Any, values: Any, spins: Any) -> None:
+def fill_spins(first: int, last: int, keys: Any, values: Any, spins: Any) -> None:
     for block in range(first, last):
         low, high = load(keys, (block, 0)), load(keys, (block, 1))
         for site in range(spins.shape[1]):
-            state = cast(below(lane_bits(low, high, site), len(values)), spins.dtype.type)
-            store(spins, (block, site), values[0] + (values[1] - values[0]) * state)
+            store(spins, (block, site), any_of(values, lane_bits(low, high, site)))

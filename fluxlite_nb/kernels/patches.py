@@ -42,22 +42,28 @@ class Polynomials(NamedTuple):
 
 
 @borrowing_formula
+def sum_children(sums: Any, children: Any, link: Any) -> Any:
+    """The sum over the list that starts at `link`, and where the next list starts."""
+    total = cast(0, np.int16)
+    while children[link] != END:
+        total += load(sums, children[link])
+        link += np.uint32(1)
+    return total, link + np.uint32(1)
+
+
+@borrowing_formula
 def sum_up(spins: Any, block: int, net: Network, sums: Any) -> None:
     """Fill in `sums` [node, lane] for one block."""
     for site in range(net.bounds[1]):
         store(sums, site, cast(load(spins, (block, site)), np.int16))
     link = np.uint32(0)
     for node in range(net.bounds[1], net.bounds[-1]):
-        total = cast(0, np.int16)
-        while net.children[link] != END:
-            total += load(sums, net.children[link])
-            link += np.uint32(1)
-        link += np.uint32(1)
+        total, link = sum_children(sums, net.children, link)
         store(sums, node, total)
 
 
 @borrowing_formula
-def _add_terms(sums: Any, nodes: tuple[int, int], f: Any, odd: bool, totals: Any) -> None:
+def add_terms(sums: Any, nodes: tuple[int, int], f: Any, odd: bool, totals: Any) -> None:
     """Add Σ f(S) over `nodes`, and its rate of change, to `totals`."""
     for start in range(nodes[0], nodes[1], RUN):
         m1 = m2 = m3 = m4 = m6 = cast(0, np.float32)
@@ -73,26 +79,37 @@ def _add_terms(sums: Any, nodes: tuple[int, int], f: Any, odd: bool, totals: Any
 
 
 @borrowing_formula
+def layer_terms(c: Polynomials, layer: int) -> Any:
+    """The form of a layer, and the coefficients of its U and W."""
+    u, w = c.u[layer], c.w[layer]
+    return c.form[layer], (u[0], u[1], u[2], u[4]), (w[0], w[1], w[2], w[3], w[5])
+
+
+@borrowing_formula
+def gather(s: Any, terms: Any, parents: Any, link: Any, changes: Any) -> Any:
+    """U and W of a node with the sum `s` and of all above it, and where the next list starts."""
+    form, (u0, u1, u2, u4), (w0, w1, w2, w3, w5) = terms
+    u = w = cast(0, np.float32)
+    if form != BARE:
+        z = s * s
+        u, w = u0 + z * (u2 + z * u4), s * (w1 + z * (w3 + z * w5))
+        if form == ODD:
+            u, w = u + s * u1, w + (w0 + z * w2)
+    while parents[link] != END:
+        u += load(changes, (parents[link], 0))
+        w += load(changes, (parents[link], 1))
+        link += np.uint32(1)
+    return u, w, link + np.uint32(1)
+
+
+@borrowing_formula
 def _gather_down(sums: Any, net: Network, c: Polynomials, changes: Any, ratios: Any) -> None:
     link = np.uint32(0)
     for layer in range(len(c.form) - 1, -1, -1):
-        form = c.form[layer]
-        u0, u1, u2, u4 = c.u[layer, 0], c.u[layer, 1], c.u[layer, 2], c.u[layer, 4]
-        w0, w1, w2 = c.w[layer, 0], c.w[layer, 1], c.w[layer, 2]
-        w3, w5 = c.w[layer, 3], c.w[layer, 5]
+        terms = layer_terms(c, layer)
         for node in range(net.bounds[layer + 1] - 1, net.bounds[layer] - 1, -1):
             s = cast(load(sums, node), np.float32)
-            u = w = cast(0, np.float32)
-            if form != BARE:
-                z = s * s
-                u, w = u0 + z * (u2 + z * u4), s * (w1 + z * (w3 + z * w5))
-                if form == ODD:
-                    u, w = u + s * u1, w + (w0 + z * w2)
-            while net.parents[link] != END:
-                u += load(changes, (net.parents[link], 0))
-                w += load(changes, (net.parents[link], 1))
-                link += np.uint32(1)
-            link += np.uint32(1)
+            u, w, link = gather(s, terms, net.parents, link, changes)
             if layer == 0:
                 store(ratios, node, u - s * w)
             else:
@@ -112,5 +129,5 @@ def evaluate_patches(
         for layer, form in enumerate(c.form):
             if form != BARE:
                 nodes = (net.bounds[layer], net.bounds[layer + 1])
-                _add_terms(sums, nodes, c.f[layer], form == ODD, totals[block])
+                add_terms(sums, nodes, c.f[layer], form == ODD, totals[block])
         _gather_down(sums, net, c, changes, ratios[block])

@@ -69,7 +69,7 @@ def _log1p(x: Any) -> Any:
     return np.log(whole) + (x - (whole - 1)) / whole
 
 
-def _run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
+def run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
     steered, blocks, learning = mode
 
     @borrowing_formula
@@ -111,7 +111,7 @@ def _run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
 @functools.cache
 def sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
     """The loop with `trial` and `mode` compiled in, so that what is not used costs nothing."""
-    run, (_, blocks, learning) = _run_of(trial, mode), mode
+    run, (_, blocks, learning) = run_of(trial, mode), mode
 
     def sweep(first: int, last: int, spins: Any, terms: Terms, tree: Tree, sweeps: Sweeps) -> None:
         sites, scratch = len(terms.order), _allocate(tree)

@@ -12,7 +12,7 @@ from lattice.mcmc import clusters
 from lattice.models import Model
 from lattice.runtime import streams
 from lattice.runtime.blocks import LANES, pack, unpack
-from lattice.runtime.threads import Workers
+from lattice.runtime.threads import Workers, twinned
 
 from ..kernels import floods, scales, trials
 from ..kernels.sweeps import Mode, Sweeps, sweep_kernel
@@ -48,6 +48,7 @@ class ClusterMoves(Moves):
         super().__init__(model)
         self.cost = 3.0 * model.graph.n_sites + 3.0 * model.graph.n_edges + 200
 
+    @twinned
     def sweep(self, state: State, betas: Floats, keys: Keys, workers: Workers) -> Floats:
         spins = np.ascontiguousarray(unpack(state["spins"], len(keys)))
         gain = np.zeros(len(keys))
@@ -108,8 +109,11 @@ class LocalMoves(Moves):
             luck=np.zeros_like(theta),
         )
         tables = self.terms, self.tree if mode.blocks else scales.NO_TREE
-        work = spins[0].size * (len(betas) - 1) // 8  # a trial is that much lighter than most work
-        workers.launch(sweep_kernel(self.trial, mode), len(spins), work, spins, *tables, sweeps)
+        work = (
+            spins.shape[1] * LANES * (len(betas) - 1) // 8
+        )  # a trial is that much lighter than most work
+        loop = workers.version(sweep_kernel)(self.trial, mode)
+        workers.launch(loop, len(spins), work, spins, *tables, sweeps)
         if mode.learning:
             state["luck"] += unpack(sweeps.luck, len(keys))
         return sweeps.gain.ravel()[: len(keys)]
@@ -122,4 +126,4 @@ class LocalMoves(Moves):
         how = floods.Flood(
             graph.edges, graph.adjacency, threshold, pack(seeds, np.int32), streams.pack_keys(keys)
         )
-        workers.launch(floods.flood, len(spins), spins[0].size // 4, spins, how)
+        workers.launch(floods.flood, len(spins), spins.shape[1] * LANES // 4, spins, how)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 import lattice
 from lattice import datasets
 from lattice.runtime import streams
-from lattice.runtime.blocks import LANES, aligned, pack, take, unpack
+from lattice.runtime.blocks import LANES, aligned, on_host, pack, take, unpack
 
 from ..controls.rule import Regime
 from ..kernels.couplings import couple, couplings_on
-from ..kernels.flips import Neighbourhood, Step, flip_kernels
+from ..kernels.flips import FlipKernels, Neighbourhood, Step, flip_kernels
 from ..kernels.gibbs import Law, sweep
 from ..kernels.noise import random_spins
 from ..rewards import Inpainting, soften
@@ -68,8 +68,9 @@ class SpinWalker(Walker):
 
     def draw(self, swarm: Swarm) -> State:
         spins = random_spins(swarm.keys(0, START), self.sites, swarm.workers)
-        state = {name: aligned(spins.shape, np.float32) for name in ("score", "reward", "energy")}
-        return {"spins": spins, "flipped": np.zeros_like(spins), **state}
+        zeros = swarm.workers.zeros
+        state = {name: zeros(spins.shape, np.float32) for name in ("score", "reward", "energy")}
+        return {"spins": spins, "flipped": zeros(spins.shape, np.int8), **state}
 
     def evaluate(self, state: State, level: Level, drift: bool, swarm: Swarm) -> None:
         spins, workers = state["spins"], swarm.workers
@@ -77,7 +78,7 @@ class SpinWalker(Walker):
         totals = patch.evaluate(self.graph, (theta, rate), spins, state["score"], workers)
         if drift:
             if "score_rate" not in state:
-                state["score_rate"] = aligned(spins.shape, np.float32)
+                state["score_rate"] = workers.zeros(spins.shape, np.float32)
             patch.evaluate(self.graph, (rate, 0 * rate), spins, state["score_rate"], workers)
         log_p, log_p_rate = totals[:, : swarm.size]
         strict = self._reward(state, swarm)
@@ -95,19 +96,21 @@ class SpinWalker(Walker):
         if self.opaque:
             x = self.values(state, swarm)
             reward += self.tilt.rewards(x)
-            state["reward"] += pack(self.tilt.flips(x), np.float32)
+            changes = on_host(state["reward"])
+            changes += pack(self.tilt.flips(x), np.float32)
+            state["reward"] = swarm.workers.put(changes)
         return reward
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
         keys = streams.pack_keys(swarm.keys(step))
-        loop = flip_kernels(rates.bases).propose
+        loop = _loops(rates, swarm).propose
         return self._launch(loop, state, swarm, self._step(state, rates, swarm), keys)
 
     def weigh(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
-        return self._diverge(flip_kernels(rates.bases).weigh, state, rates, swarm)
+        return self._diverge(_loops(rates, swarm).weigh, state, rates, swarm)
 
     def balance(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
-        source = self._diverge(flip_kernels(rates.bases).balance, state, rates, swarm)
+        source = self._diverge(_loops(rates, swarm).balance, state, rates, swarm)
         return source + state["reward_rate"]
 
     def sweep(self, state: State, level: Level, step: int, swarm: Swarm) -> bool:
@@ -118,7 +121,9 @@ class SpinWalker(Walker):
         odd = bool(log_odds[:, ::2].any())
         law = Law(laid.network, laid.holders, log_odds, odd, np.float32(level.ramp))
         keys = streams.pack_keys(swarm.keys(step, SWEEP))
-        swarm.workers.launch(sweep, len(spins), spins[0].size, spins, law, self.couplings, keys)
+        swarm.workers.launch(
+            sweep, len(spins), self.sites * LANES, spins, law, self.couplings, keys
+        )
         return True
 
     def _diverge(self, loop: Any, state: State, rates: Rates, swarm: Swarm) -> Floats:
@@ -170,6 +175,10 @@ def annealing_exponent(target: Any, trained_on: Any) -> float:
     """The γ for which p^γ has the target's mean coupling, or 1 if the score knows no coupling."""
     trained = trained_on.beta * np.mean(trained_on.coupling)
     return max(0.0, round(target.beta * np.mean(target.coupling) / trained, 14)) if trained else 1.0
+
+
+def _loops(rates: Rates, swarm: Swarm) -> FlipKernels:
+    return swarm.workers.version(flip_kernels)(rates.bases)
 
 
 def _pulls(model: lattice.Ising) -> tuple[Any, Any]:

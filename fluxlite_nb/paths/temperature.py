@@ -58,7 +58,8 @@ class TemperaturePath(Path):
         else:
             first = swarm.chains.start * swarm.particles
             turns = np.arange(first, first + swarm.size)
-            spins, log_z = pack(self.initial.take(turns, axis=0, mode="wrap")), 0.0
+            spins = swarm.workers.put(pack(self.initial.take(turns, axis=0, mode="wrap")))
+            log_z = 0.0
         return Move(self.adopt(spins, swarm), np.full(swarm.size, log_z))
 
     def adopt(self, spins: NDArray[Any], swarm: Swarm) -> State:

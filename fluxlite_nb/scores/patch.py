@@ -112,5 +112,5 @@ def evaluate(
     laid = layout(graph.shape)
     totals = np.zeros((len(spins), 2, LANES))
     arguments = (spins, laid.network, laid.polynomials(*coefficients), ratios, totals)
-    workers.launch(evaluate_patches, len(spins), spins[0].size, *arguments)
+    workers.launch(evaluate_patches, len(spins), graph.n_sites * LANES, *arguments)
     return totals.swapaxes(0, 1).reshape(2, -1)

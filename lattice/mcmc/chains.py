@@ -18,6 +18,7 @@ from .clusters import cluster_sweep
 from .tempering import tempering_sweep
 
 BATCH_WORK = 2**26  # see `Moves.work`; this bounds a batch's memory too
+CARD_BATCH = 8  # a card takes so many times as much, since its chains cross over for each batch
 START, SWEEP = range(2)  # what a chain's random streams are for
 
 
@@ -61,6 +62,15 @@ class State:
     sweeps: int = 0
 
 
+class Job(NamedTuple):
+    """The arrays of a `State`, with each chain's key and the tables that the moves read."""
+
+    arrays: dict[str, NDArray[Any]]
+    keys: NDArray[np.uint64]
+    clusters: clusters.Clusters
+    ladder: tempering.Ladder | None
+
+
 class Chains:
     """Runs chains of one model. Each depends on `seed` and its own number, and on no other."""
 
@@ -95,7 +105,9 @@ class Chains:
         count, sites = state.arrays["spins"].shape
         keys = streams.derive(self.seed, np.arange(count), SWEEP)
         work = self.moves.work(self.model)
-        length = max(1, int(BATCH_WORK / (count * work)))
+        batch = BATCH_WORK * (CARD_BATCH if self.workers.device == "cuda" else 1)
+        length = max(1, int(batch / (count * work)))
+        job = Job(state.arrays, keys, self._clusters, self._ladder)
         while state.sweeps < schedule.sweeps:
             end = min(state.sweeps + length, schedule.sweeps)
             done = schedule.drawn(state.sweeps)
@@ -103,16 +115,18 @@ class Chains:
             due = schedule.burn_in + schedule.thin * (done + 1)
             span = (state.sweeps, end, due, schedule.thin, self.moves.period)
             effort = int(work * (end - state.sweeps))
-            self.workers.launch(self._share, count, effort, state.arrays, keys, draws, span)
+            self.workers.launch(advance_chains, count, effort, job, draws, span)
             state.sweeps = end
             yield draws
 
-    def _share(self, first: int, last: int, arrays: Any, keys: Any, draws: Any, span: Any) -> None:
-        own, local = slice(first, last), None
-        cluster = self._clusters, clusters.allocate(self._clusters, self.model.graph.n_sites)
-        if self._ladder:
-            local = self._ladder, tempering.allocate(arrays["replicas"][own], arrays["slots"][own])
-        _advance(arrays["spins"][own], keys[own], draws[own], span, cluster, local)
+
+def advance_chains(first: int, last: int, job: Job, draws: Any, span: Any) -> None:
+    """Run some of the chains over a `span` of sweeps, and fill in their `draws`."""
+    own, local, arrays = slice(first, last), None, job.arrays
+    cluster = job.clusters, clusters.allocate(job.clusters, draws.shape[2])
+    if job.ladder:
+        local = job.ladder, tempering.allocate(arrays["replicas"][own], arrays["slots"][own])
+    _advance(arrays["spins"][own], job.keys[own], draws[own], span, cluster, local)
 
 
 @kernel

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..models import Model
 from ..runtime.blocks import LANES, cast, count_blocks, load, store
-from ..runtime.jit import formula, kernel
+from ..runtime.jit import borrowing_formula, formula, kernel
 from ..runtime.lanes import bit_mask
 from ..runtime.streams import fork, lane_bits, lane_uniform
 from ..runtime.threads import Workers
@@ -120,6 +120,43 @@ def _in_blocks(by_edge: NDArray[Any]) -> NDArray[Any]:
     return np.pad(by_edge, (0, -len(by_edge) % LANES)).reshape(-1, LANES)
 
 
+@borrowing_formula
+def pairing(key: Any, swaps: Any) -> Any:
+    """The `swap` of the sweep with this `key`."""
+    return swaps[fork(key, LANES) % np.uint64(len(swaps))]
+
+
+@formula
+def bonded(difference: Any, wanted: Any, threshold: Any, stream: Any, block: int) -> Any:
+    """Whether edges whose ends differ so are bonded. Block b of edges uses draw 3b."""
+    return (difference == wanted) & (lane_bits(stream[0], stream[1], 3 * block) < threshold)
+
+
+@borrowing_formula
+def proposal(held: Any, swap: Any, clusters: Clusters, stream: Any, block: int) -> Any:
+    """The change offered to clusters whose roots hold `held`. Block b of sites uses draw 3b + 1."""
+    bits, dtype = lane_bits(stream[0], stream[1], 3 * block + 1), clusters.swaps.dtype.type
+    if not swap:
+        return held ^ cast(below(bits, clusters.states), dtype)
+    heads = 0 if len(clusters.field) else 2**31  # in a field the heat bath tosses the coin
+    return cast(((held ^ swap) <= clusters.states - 1) & (bits >= heads), dtype) * swap
+
+
+@borrowing_formula
+def field_gain(field: Any, site: Any, spin: Any, change: Any) -> Any:
+    """The fall in βH that the field gives to this `change` of one site."""
+    row = np.minimum(np.uint64(site), np.uint64(len(field) - 1))
+    return field[row, np.uint64(state_of(spin ^ change))] - field[row, np.uint64(state_of(spin))]
+
+
+@formula
+def accepts(gain: Any, swap: Any, stream: Any, block: int) -> Any:
+    """Whether clusters take changes with this `gain`. Block b of sites uses draw 3b + 2."""
+    staying = 1.0 if swap else 0.0  # 1 makes it a heat bath, and 0 a Metropolis step
+    odds = staying + np.exp(-cast(gain, np.float32))
+    return lane_uniform(stream[0], stream[1], 3 * block + 2) * odds <= 1
+
+
 @kernel
 def _sweep_each(spins: Any, keys: Any, clusters: Clusters, scratch: Scratch) -> None:
     for particle in range(len(spins)):
@@ -130,7 +167,7 @@ def _sweep_each(spins: Any, keys: Any, clusters: Clusters, scratch: Scratch) -> 
 def cluster_sweep(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) -> None:
     """One sweep of one configuration, for kernels to call."""
     stream = lane_keys(key, scratch.halves)
-    swap = clusters.swaps[fork(key, LANES) % np.uint64(len(clusters.swaps))]
+    swap = pairing(key, clusters.swaps)
     _draw_bonds(spins, stream, swap, clusters, scratch)
     connect(clusters.ends, scratch.bonds.view(np.uint64), scratch.parent, scratch.queue)
     # Every site draws a change, which is cheap in lanes. Those of the roots are the ones used.
@@ -146,7 +183,7 @@ def cluster_sweep(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) ->
 
 @formula
 def _draw_bonds(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
-    """Set the bit of each bonded edge. Block b of edges uses draw 3b of the stream."""
+    """Set the bit of each bonded edge."""
     threshold, opposed = clusters.threshold, clusters.opposed
     pairs = clusters.ends.view(np.uint64)  # both ends in one load
     tile, bonds = scratch.difference, scratch.bonds
@@ -161,41 +198,32 @@ def _draw_bonds(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch:
         for part in range((count + LANES - 1) // LANES):
             block = first // LANES + part
             row = min(block, len(threshold) - 1)
-            satisfied = load(tile, part) == (load(opposed, row) & swap)
-            drawn = lane_bits(stream[0], stream[1], 3 * block) < load(threshold, row)
-            bonds[np.uint64(block)] = bit_mask(satisfied & drawn)
+            wanted, chance = load(opposed, row) & swap, load(threshold, row)
+            bonds[np.uint64(block)] = bit_mask(
+                bonded(load(tile, part), wanted, chance, stream, block)
+            )
 
 
 @formula
 def _propose(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
-    """Draw a change for each site. Block b of sites uses draw 3b + 1."""
+    """Draw a change for each site."""
     change, flat = scratch.change, scratch.change.ravel()
     for site in range(len(spins)):
         flat[site] = spins[site]
-    heads = 0 if len(clusters.field) else 2**31  # in a field the heat bath tosses the coin
     for block in range(len(change)):
-        held, bits = load(change, block), lane_bits(stream[0], stream[1], 3 * block + 1)
-        if swap:
-            allowed = ((held ^ swap) <= clusters.states - 1) & (bits >= heads)
-            store(change, block, cast(allowed, spins.dtype.type) * swap)
-        else:
-            store(change, block, held ^ cast(below(bits, clusters.states), spins.dtype.type))
+        store(change, block, proposal(load(change, block), swap, clusters, stream, block))
 
 
 @formula
 def _weigh(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
-    """Cancel the changes that the field refuses. Block b of sites uses draw 3b + 2."""
+    """Cancel the changes that the field refuses."""
     parent, field = scratch.parent, clusters.field
     change, gain = scratch.change.ravel(), scratch.gain.ravel()
     flatten(parent)
-    last_row = np.uint64(len(field) - 1)
     for site in range(np.uint64(len(spins))):
-        root, row = parent[site], np.minimum(np.uint64(site), last_row)
-        old, new = state_of(spins[site]), state_of(spins[site] ^ change[root])
-        gain[root] += field[row, np.uint64(new)] - field[row, np.uint64(old)]
-    staying = 1.0 if swap else 0.0  # 1 makes it a heat bath, and 0 a Metropolis step
+        root = parent[site]
+        gain[root] += field_gain(field, site, spins[site], change[root])
     for block in range(len(scratch.change)):
-        odds = staying + np.exp(-cast(load(scratch.gain, block), np.float32))
-        accepted = lane_uniform(stream[0], stream[1], 3 * block + 2) * odds <= 1
+        accepted = accepts(load(scratch.gain, block), swap, stream, block)
         store(scratch.change, block, np.where(accepted, load(scratch.change, block), 0))
         store(scratch.gain, block, cast(0, np.float64))

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from .. import datasets
 from ..models import Model
 from ..runtime import checks, journal, limits, store, streams
-from ..runtime.devices import resolve_device
 from ..runtime.progress import progress_bar
-from ..runtime.threads import Workers, resolve_threads
-from . import mixing
+from ..runtime.threads import resolve_threads
+from . import mixing, placement
 from .chains import Chains, Moves, Schedule, State
 from .pilot import Plan, Request, make_plan, usual_chains
 
@@ -57,7 +56,8 @@ def reference(
         One seed gives the same samples on any number of threads.
     threads : int, optional
         By default, one for each core.
-    device : {"auto", "cpu"}
+    device : {"auto", "cpu", "cuda"}
+        "auto" takes a CUDA card for a large job, if there is one. The samples are the same.
 
     Returns
     -------
@@ -66,29 +66,34 @@ def reference(
         and the settings. If `converged` is false, the attribute `reason` says what to raise.
     """
     request = _checked_request(model, samples, chains, burn_in, thin, rng)
-    resolve_device(device)
+    placement.check_device(device, model)
     if output is not None:
         store.check_output(output, overwrite)
     _require_room(model, request, output)
     threads = resolve_threads(threads)
     with journal.begin(output, overwrite, lambda: _describe(model, request)) as kept:
-        return _perform(model, request, kept, progress, threads)
+        return _perform(model, request, kept, progress, threads, device)
 
 
 def reference_from(
-    request: xr.Dataset, kept: journal.Journal, progress: bool | None, threads: int
+    request: xr.Dataset, kept: journal.Journal, progress: bool | None, threads: int, device: str
 ) -> xr.Dataset:
     """The reference that a stored `request` asks for, from wherever the journal has got to."""
     asked = Request(**json.loads(request.attrs["request"])["settings"])
-    return _perform(datasets.model_of(request), asked, kept, progress, threads)
+    return _perform(datasets.model_of(request), asked, kept, progress, threads, device)
 
 
 def _perform(
-    model: Model, request: Request, kept: journal.Journal, progress: bool | None, threads: int
+    model: Model,
+    request: Request,
+    kept: journal.Journal,
+    progress: bool | None,
+    threads: int,
+    device: str,
 ) -> xr.Dataset:
     shape = (request.chains, request.draws, model.graph.n_sites)
     spins = kept.tape("spins", shape, model.values.dtype)
-    with Workers(threads) as workers:
+    with placement.workers_for(model, request, device, threads) as workers:
         if saved := kept.recall("chains"):
             plan, state, parts = _restore(saved)
         else:
@@ -106,7 +111,9 @@ def _perform(
                     kept.keep("chains", _checkpoint(plan, state, parts))
                 bar.update(state.sweeps - bar.n)
     dataset = assemble(model, plan, spins.array, mixing.join(parts))
-    return kept.finish(dataset.assign_attrs(request=_as_json(request)), {"spins": spins})
+    return kept.finish(
+        dataset.assign_attrs(request=_as_json(request), device=workers.device), {"spins": spins}
+    )
 
 
 def _checkpoint(plan: Plan, state: State, parts: list[mixing.Series]) -> dict[str, Any]:

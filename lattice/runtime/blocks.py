@@ -3,6 +3,7 @@
 Kernels import `load`, `store` and `cast` from here, which also brings `np.exp` and its kin.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,7 +14,7 @@ from . import lane_math  # noqa: F401  (importing it extends NumPy's functions t
 from .jit import kernel
 from .lanes import LANES, cast, load, store
 
-__all__ = ["LANES", "aligned", "cast", "count_blocks", "load", "pack", "store", "take", "unpack"]
+__all__ = ["LANES", "cast", "load", "store"]
 
 CACHE_LINE = 64
 
@@ -31,6 +32,11 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def on_host(array: Any) -> NDArray[Any]:
+    """`array` itself, or a copy if it lives on a card."""
+    return array.copy_to_host() if hasattr(array, "copy_to_host") else array
+
+
 def pack(values: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
     """[particle, ...] as [block, ..., lane]. Spare lanes repeat the last particle."""
     full, rest = divmod(len(values), LANES)
@@ -46,10 +52,11 @@ def pack(values: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
 
 def unpack(packed: NDArray[Any], particles: int) -> NDArray[Any]:
     """[block, ..., lane] as [particle, ...], without the spare lanes."""
-    by_lane = np.moveaxis(packed, -1, 1)
+    by_lane = np.moveaxis(on_host(packed), -1, 1)
     return by_lane.reshape(len(packed) * LANES, *packed.shape[1:-1])[:particles]
 
 
+@functools.singledispatch
 def take(packed: NDArray[Any], ancestors: NDArray[np.intp]) -> None:
     """Make particle i of `packed` a copy of particle `ancestors[i]`, in place."""
     moved = np.flatnonzero(ancestors != np.arange(len(ancestors)))

@@ -1,10 +1,97 @@
-"""Where the kernels run."""
+"""Where the kernels run. Nothing here imports `numba.cuda` until a job could use a card."""
+
+import logging
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
+import numba
 
 from . import checks
+from .limits import in_units
+from .threads import Workers
+
+log = logging.getLogger(__name__)
+
+# What a job must cost the CPU's threads for "auto" to try a card, in nominal seconds: far more
+# than compiling for the card, and each round more than the launches and copies that it takes there.
+LEAST_JOB, LEAST_ROUND = 20.0, 2e-3
+SPARE_BYTES = 2**28  # of a card's memory, for code and small arrays
 
 
-def resolve_device(device: str) -> str:
-    """The device that a run asking for `device` gets."""
-    if checks.choice("device", device, ("auto", "cpu", "cuda")) == "cuda":
-        raise ValueError("device='cuda' is not available: this version has no CUDA path; use 'cpu'")
-    return "cpu"
+class Demand(NamedTuple):
+    """What a job would ask of a card."""
+
+    twins: str
+    """The module that holds its CUDA loops."""
+    what: str
+    memory: float
+    """In bytes."""
+    seconds: float
+    """That the CPU's threads would take, nominally; 0 if the job is a poor fit for a card."""
+    rounds: int
+    """Steps or sweeps."""
+
+
+def check_device(device: str, uncovered: str = "") -> str:
+    """`device`, or "cpu" for a job that holds something `uncovered` by the CUDA loops."""
+    if checks.choice("device", device, ("auto", "cpu", "cuda")) != "cuda":
+        return "cpu" if uncovered else device
+    if fault := card_fault():
+        raise ValueError(f"device='cuda' is not available: {fault}; use 'auto' or 'cpu'")
+    if uncovered:
+        raise ValueError(f"device='cuda' does not cover {uncovered}: use 'auto' or 'cpu'")
+    return device
+
+
+def card_fault() -> str:
+    """Why no card can be used, or "" if one can. Numba's simulator counts as one."""
+    try:
+        from numba import cuda
+
+        if simulated():
+            return ""
+        if getattr(cuda, "implementation", "") != "NVIDIA":
+            return "it needs the cuda extra (pip install 'fluxlite-nb[cuda]')"
+        if not cuda.is_available():
+            return "no CUDA card with a working driver was found"
+        cuda.current_context()
+    except Exception as error:  # a broken driver can fail in any way
+        return f"CUDA did not start ({' '.join(repr(error).split())})"
+    return ""
+
+
+def choose_workers(
+    device: str, threads: int, demand: Demand, agrees: Callable[[Workers], bool]
+) -> Workers:
+    """The workers for a checked `device`. "auto" trusts a card only if it `agrees` with the CPU."""
+    if device == "cuda":
+        return open_card(threads, demand)
+    large = demand.seconds >= max(LEAST_JOB, LEAST_ROUND * demand.rounds)
+    if device == "auto" and large and not simulated() and not card_fault():
+        try:
+            with open_card(threads, demand) as card:
+                if not agrees(card):
+                    raise ArithmeticError("it disagrees with the CPU on a small case")
+            return open_card(threads, demand)
+        except Exception as error:  # whatever is wrong with the card, the CPU can do the job
+            log.warning("running on the CPU, since the CUDA card cannot be used: %s", error)
+    return Workers(threads)
+
+
+def open_card(threads: int, demand: Demand) -> Workers:
+    """The card, if it has room."""
+    from .cuda.card import Card, free_memory
+
+    if (size := demand.memory + SPARE_BYTES) > (free := free_memory()):
+        raise ValueError(
+            f"{demand.what} would need {in_units(size)} on the CUDA card, and {in_units(free)} is "
+            "free: ask for fewer, or use device='cpu'"
+        )
+    import_module(demand.twins)
+    return Card(threads)
+
+
+def simulated() -> bool:
+    """Whether NUMBA_ENABLE_CUDASIM has put Numba's simulator in the place of a card."""
+    return bool(numba.config.ENABLE_CUDASIM)  # type: ignore[attr-defined]

@@ -35,14 +35,17 @@ def borrowing_formula(function: Function) -> Function:
 
 def kernel(function: Callable[..., Any], cache: bool = True) -> Callable[..., Any]:
     """Compile `function` on first use, to run without the GIL, and cache it on disk."""
-    # Numba names its cache after the function and watches that one file. With the callees in the
-    # name, an edit to any of them is noticed too.
-    function.__qualname__ += "_" + _fingerprint(function)
-    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **OPTIONS)(name_after_callees(function))
     if cache:
         with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
             compiled.enable_caching()
     return compiled
+
+
+def name_after_callees(function: Function) -> Function:
+    """Make Numba's cache, which goes by a function's name and file, notice edits to its callees."""
+    function.__qualname__ += "_" + _fingerprint(function)
+    return function
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:

@@ -4,15 +4,18 @@ A kernel is written as if for one particle. `load` gives it a `Lanes` value from
 last axis is `LANES` long, and every operator then acts on all of those particles at once, so
 vector code never depends on the compiler's guesses. A plain number mixed in takes the lanes' type.
 There is no `if` on lanes: use `np.where`.
+
+On a CUDA card the lanes are `LANES` adjacent threads, so each holds one number and no vector.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
@@ -20,7 +23,30 @@ from numba.extending import lower_builtin, models, register_model
 LANES = 16
 TABLE = 8  # the entries that `lookup` chooses from: one AVX2 register
 
-intrinsic: Callable[..., Any] = extending.intrinsic  # its own annotation miscounts the arguments
+EMULATED: dict[str, Callable[..., Any]] = {}
+"""What the intrinsics do when Python calls them, as only the CUDA simulator does."""
+
+
+def intrinsic(describe: Callable[..., Any]) -> Callable[..., Any]:
+    """Like Numba's own, but a plain function, which can also be `EMULATED`."""
+
+    @functools.wraps(describe)
+    def function(*args: Any) -> Any:
+        return EMULATED[describe.__name__](*args)
+
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, args: Any, _: Any) -> Any:
+            return (describe(self.context, *args) or [None])[0]
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = describe(context, *signature.args)[1](context, builder, signature, args)
+        return context.get_dummy_value() if result is None else result
+
+    infer_global(function, types.Function(Typing))
+    return function
 
 
 class Lanes(types.Type):
@@ -51,7 +77,15 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     for (value, kind), length in zip(parts, shape[:-1], strict=True):
         row = builder.add(builder.mul(row, length), context.cast(builder, value, kind, types.intp))
     vector = context.get_value_type(Lanes(array_type.dtype))
+    if not isinstance(vector, ir.VectorType):
+        lane = _call(builder, "llvm.nvvm.read.ptx.sreg.tid.x", ir.IntType(32))
+        row = builder.add(builder.mul(row, row.type(LANES)), builder.zext(lane, row.type))
     return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [row])
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: types.Type, lanes: Lanes) -> Any:
@@ -60,6 +94,8 @@ def _spread(context: Any, builder: Any, value: Any, kind: types.Type, lanes: Lan
         return value
     empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
     number = context.cast(builder, value, kind, lanes.dtype)
+    if not isinstance(empty.type, ir.VectorType):
+        return number
     first = builder.insert_element(empty, number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), LANES)(None))
 
@@ -137,6 +173,8 @@ def lookup(_: Any, table: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(table)(context, builder, args[0]).data
         result = context.get_value_type(signature.return_type)(None)
+        if not isinstance(result.type, ir.VectorType):
+            return builder.load(builder.gep(data, [args[1]]))
         whole = ir.VectorType(result.type.element, TABLE).as_pointer()
         entries = builder.load(builder.bitcast(data, whole), align=1)
         for lane in map(ir.IntType(32), range(LANES)):
@@ -207,17 +245,16 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 
 def _llvm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, dtype: Any, vector: Any) -> Any:
-        signature = ir.FunctionType(vector.type, [vector.type])
-        full_name = f"llvm.{name}.v{LANES}f{dtype.bitwidth}"
-        function = cgutils.get_or_insert_function(builder.module, signature, full_name)
-        return builder.call(function, [vector])
+        if isinstance(vector.type, ir.VectorType):
+            return _call(builder, f"llvm.{name}.v{LANES}f{dtype.bitwidth}", vector.type, vector)
+        return _call(builder, f"__nv_{name}" + "f" * (dtype.bitwidth == 32), vector.type, vector)
 
     return emit
 
 
 def _negate(builder: Any, dtype: Any, vector: Any) -> Any:
     if isinstance(dtype, types.Float):
-        return builder.fneg(vector)
+        return builder.fsub(vector.type(-0.0), vector)  # NVIDIA's LLVM has no fneg
     return builder.sub(vector.type(None), vector)
 
 

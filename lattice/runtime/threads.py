@@ -4,13 +4,18 @@ Kernels release the GIL, so a plain pool runs them side by side. Unlike Numba's 
 survives a later fork and being used from two threads at once.
 """
 
+import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, cast
+
+from numpy.typing import DTypeLike, NDArray
 
 from . import checks
+from .blocks import aligned
+from .jit import Function
 
 SITES_PER_THREAD = 40_000  # less work than this costs more to hand over than to do
 
@@ -22,8 +27,24 @@ def resolve_threads(threads: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def twinned(function: Function) -> Function:
+    """Let a card replace all of `function`, whose last argument is the workers."""
+
+    @functools.wraps(function)
+    def choose(*args: Any) -> Any:
+        twin = args[-1].version(choose)
+        return (function if twin is choose else twin)(*args)
+
+    return cast(Function, choose)
+
+
 class Workers:
-    """Runs a kernel over a range of independent items, split between threads."""
+    """Runs a kernel over a range of independent items, split between threads.
+
+    It also says where particles live, which for a `cuda.card.Card` is not in the host's memory.
+    """
+
+    device = "cpu"
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = resolve_threads(threads)
@@ -37,6 +58,18 @@ class Workers:
         kernel(*own, *args)
         for future in futures:
             future.result()
+
+    def version(self, function: Any) -> Any:
+        """What does the work of `function` on this device."""
+        return function
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """A new array on this device."""
+        return aligned(shape, dtype)
+
+    def put(self, array: NDArray[Any]) -> NDArray[Any]:
+        """`array` on this device. `blocks.on_host` brings it back."""
+        return array
 
     def __enter__(self) -> Self:
         return self

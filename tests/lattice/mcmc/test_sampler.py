@@ -134,8 +134,3 @@ def test_bad_settings_are_refused_by_name(name, value):
 def test_a_graph_is_no_model():
     with pytest.raises(TypeError, match="model must be"):
         lattice.reference(MODEL.graph, 8)
-
-
-def test_cuda_is_refused():
-    with pytest.raises(ValueError, match="no CUDA path"):
-        lattice.reference(MODEL, 8, device="cuda")

@@ -1,0 +1,98 @@
+"""The loops over single flips. The rows of a team share out the sites."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.cuda.card import twin_of
+from lattice.runtime.cuda.loops import MOST_ROWS, Loop, device_function, report, row_share
+from lattice.runtime.streams import lane_uniform
+
+from ..edges import Edge, flip_chances, reverse, score_source, time_reversed
+from ..flips import (
+    FlipKernels,
+    Neighbourhood,
+    Step,
+    add_divergences,
+    certainty,
+    chance_of_move,
+    edge_at,
+    flip_kernels,
+    log_of,
+    may_cache,
+    move,
+    rates_of,
+    times,
+    total_rates,
+)
+
+MOST_BASES = 20  # each takes 2 kB of a team's 48 kB of shared memory
+
+
+@device_function
+def _clear(parts: Any) -> None:
+    """Zero this row's share of the divergences, in `parts` [row, basis, lane]."""
+    for basis in range(parts.shape[1]):
+        store(parts, (cuda.threadIdx.y, basis), cast(0, np.float32))
+
+
+@device_function
+def _add_up(parts: Any, sums: Any) -> None:
+    """Add the rows' `parts` to `sums` [block, basis, lane]. A barrier must come first."""
+    for basis in row_share(0, parts.shape[1]):
+        total = load(sums, (cuda.blockIdx.x, basis))
+        for row in range(cuda.blockDim.y):
+            total += load(parts, (row, basis))
+        store(sums, (cuda.blockIdx.x, basis), total)
+
+
+@twin_of(flip_kernels)
+@functools.cache
+def _flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
+    rates, count, cache = rates_of(bases), len(bases), may_cache(bases)
+    if count > MOST_BASES:
+        raise ValueError(f"a card takes at most {MOST_BASES} bases, got {count}: use device='cpu'")
+
+    def propose(near: Neighbourhood, step: Step, keys: Any, log_chance: Any) -> None:
+        block, chance = cuda.blockIdx.x, certainty()
+        room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
+        low, high = load(keys, (block, 0)), load(keys, (block, 1))
+        for site in row_share(0, near.spins.shape[1]):
+            edge = edge_at(near, step, block, site)
+            out, back = total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
+            chances, uniform = flip_chances(out, back, step.dt), lane_uniform(low, high, site)
+            chance = times(chance, move(near, (block, site), chances, uniform))
+        report(log_chance, block, room, log_of(chance))
+
+    def weigh(near: Neighbourhood, step: Step, sums: Any, log_chance: Any) -> None:
+        block, chance = cuda.blockIdx.x, certainty()
+        room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
+        parts = cuda.shared.array((MOST_ROWS, count, LANES), np.float32)
+        _clear(parts)
+        for site in row_share(0, near.spins.shape[1]):
+            edge = edge_at(near, step, block, site)
+            outs, backs = rates(edge), rates(reverse(edge))
+            add_divergences(edge, outs, backs, parts, cuda.threadIdx.y)
+            out, back = time_reversed(edge, *total_rates(edge, outs, backs, step, block))
+            chances = flip_chances(out, back, step.dt)
+            chance = times(chance, chance_of_move(near, (block, site), chances))
+        report(log_chance, block, room, log_of(chance))
+        _add_up(parts, sums)
+
+    def balance(near: Neighbourhood, step: Step, sums: Any, source: Any) -> None:
+        block, total = cuda.blockIdx.x, cast(0, np.float32)
+        room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
+        parts = cuda.shared.array((MOST_ROWS, count, LANES), np.float32)
+        _clear(parts)
+        for site in row_share(0, near.spins.shape[1]):
+            edge = edge_at(near, step, block, site)
+            add_divergences(edge, rates(edge), rates(reverse(edge)), parts, cuda.threadIdx.y)
+            total += score_source(edge)
+        report(source, block, room, cast(total, np.float64))
+        _add_up(parts, sums)
+
+    return FlipKernels(Loop(propose, 1, cache), Loop(weigh, 2, cache), Loop(balance, 2, cache))

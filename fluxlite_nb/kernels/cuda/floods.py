@@ -1,0 +1,63 @@
+"""Wolff's cluster flip on a card, which finds the clusters as its Swendsen–Wang sweep does.
+
+Spins are [block, site·LANES + lane].
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lattice.mcmc.cuda import join, root_of
+from lattice.runtime.blocks import LANES, cast
+from lattice.runtime.cuda.card import Card, twin_of
+from lattice.runtime.cuda.loops import Loop, crowd, number, own_groups, own_items
+
+from ..floods import Flood, bonded, flood, seed_site
+
+
+@twin_of(flood)
+def _flood(card: Card, blocks: int, spins: Any, how: Flood) -> None:
+    shape = (blocks, spins.shape[1] * LANES)
+    parent, seeded = card.scratch("parent", shape, np.uint32), card.scratch("seeded", shape, "i1")
+    flat = spins.reshape(shape)
+    card.run(_plant, crowd(*shape), parent, seeded)
+    card.run(_bond, crowd(*shape), flat, parent, how.edges, how.threshold, how.keys)
+    card.run(_sow, crowd(blocks, LANES), parent, seeded, how.seeds, how.keys)
+    card.run(_flip, crowd(*shape), flat, parent, seeded)
+
+
+@Loop
+def _plant(parent: Any, seeded: Any) -> None:
+    for block in own_groups(len(parent)):
+        for place in own_items(parent.shape[1]):
+            parent[block, place], seeded[block, place] = place, 0
+
+
+@Loop
+def _bond(spins: Any, parent: Any, edges: Any, threshold: Any, keys: Any) -> None:
+    for block in own_groups(len(spins)):
+        for place in own_items(len(edges) * LANES):
+            edge, lane = place // LANES, place % LANES
+            one = np.int64(edges[edge, 0]) * LANES + lane
+            other = np.int64(edges[edge, 1]) * LANES + lane
+            ends = cast(spins[block, one], np.int8), cast(spins[block, other], np.int8)
+            stream = cast(keys[block, 0, lane], np.uint32), cast(keys[block, 1, lane], np.uint32)
+            if number(bonded(ends, stream, np.uint64(edge), threshold)):
+                join(parent[block], one, other)
+
+
+@Loop
+def _sow(parent: Any, seeded: Any, seeds: Any, keys: Any) -> None:
+    for block in own_groups(len(parent)):
+        for lane in own_items(LANES):
+            for seed in range(seeds[block, lane]):
+                site = np.int64(seed_site(keys[block], lane, seed, parent.shape[1] // LANES))
+                seeded[block, root_of(parent[block], site * LANES + lane)] = 1
+
+
+@Loop
+def _flip(spins: Any, parent: Any, seeded: Any) -> None:
+    for block in own_groups(len(spins)):
+        for place in own_items(spins.shape[1]):
+            if seeded[block, root_of(parent[block], place)]:
+                spins[block, place] = -spins[block, place]

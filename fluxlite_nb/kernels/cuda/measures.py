@@ -1,0 +1,53 @@
+"""The energy and magnetisation of particles on a card, in one launch."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+import lattice
+from lattice.mcmc import terms
+from lattice.models import Model
+from lattice.runtime.blocks import LANES, cast, load
+from lattice.runtime.cuda.card import Card, twin_of
+from lattice.runtime.cuda.loops import MOST_ROWS, Loop, report, row_share, teams
+
+from ..measures import Measures, measure
+
+
+@twin_of(measure)
+def _measure(model: Model, spins: Any, card: Card) -> Measures:
+    totals = np.zeros((len(spins), model.states + 1, LANES))
+    card.run(_tally, teams(len(spins)), spins, card.once(_tables, model), totals)
+    counts, energy = totals[:, :-1], -totals[:, -1].ravel()
+    if isinstance(model, lattice.Potts):
+        ordered = (model.states * counts.max(axis=1) - model.graph.n_sites) / (model.states - 1)
+        return Measures(energy, ordered.ravel())
+    constant = np.broadcast_to(model.coupling, model.graph.n_edges).sum()
+    return Measures(energy + constant, (model.values @ counts).ravel())
+
+
+def _tables(model: Model) -> tuple[Any, ...]:
+    agreement = np.reshape(terms.agreement(model), -1)
+    return model.graph.edges, agreement, terms.field_table(model), model.values
+
+
+@Loop.writing(1)
+def _tally(spins: Any, tables: Any, totals: Any) -> None:
+    """How many sites hold each state, and then Σ K·[s = s'] + Σ h(s)."""
+    block, total = cuda.blockIdx.x, cast(0, np.float64)
+    edges, agreement, field, values = tables
+    room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
+    for edge in row_share(0, len(edges)):
+        agree = load(spins, (block, edges[edge, 0])) == load(spins, (block, edges[edge, 1]))
+        total += np.where(agree, cast(agreement[min(edge, len(agreement) - 1)], np.float64), 0)
+    for state in range(len(values)):
+        count = cast(0, np.int32)
+        for site in row_share(0, spins.shape[1]):
+            holds = load(spins, (block, site)) == values[state]
+            count += cast(holds, np.int32)
+            if len(field):
+                strength = cast(field[min(site, len(field) - 1), state], np.float64)
+                total += np.where(holds, strength, 0)
+        report(totals, (block, state), room, cast(count, np.float64))
+    report(totals, (block, len(values)), room, total)

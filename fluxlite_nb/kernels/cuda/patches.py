@@ -1,0 +1,154 @@
+"""The patch model and its sweep. A team crosses the network one layer at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.cuda.card import Card, twin_of
+from lattice.runtime.cuda.loops import (
+    MOST_ROWS,
+    Loop,
+    barrier,
+    device_function,
+    report,
+    row_share,
+    team_sum,
+    teams,
+)
+from lattice.runtime.streams import lane_uniform
+
+from ..couplings import Couplings
+from ..gibbs import Law, change_of, patch_log_odds, reward_log_odds, sweep, turn_of
+from ..patches import (
+    BARE,
+    END,
+    ODD,
+    Network,
+    Polynomials,
+    add_terms,
+    evaluate_patches,
+    gather,
+    layer_terms,
+    sum_children,
+)
+
+
+class Links(NamedTuple):
+    """Where each node's lists start, so that the nodes can be taken in any order."""
+
+    children: NDArray[np.uint32]
+    """For each node after the spins."""
+    parents: NDArray[np.uint32]
+
+
+def _find_links(net: Network) -> Links:
+    children, parents = (
+        np.append(0, np.flatnonzero(lists == END)[:-1] + 1) for lists in (net.children, net.parents)
+    )
+    return Links(children.astype(np.uint32), parents[::-1].astype(np.uint32))
+
+
+def _sums(card: Card, blocks: int, net: Network) -> Any:
+    return card.scratch("sums", (blocks, int(net.bounds[-1]), LANES), np.int16)
+
+
+@device_function
+def _sum_up(spins: Any, net: Network, links: Links, sums: Any) -> None:
+    sites = net.bounds[1]
+    for site in row_share(0, sites):
+        store(sums, site, cast(load(spins, site), np.int16))
+    barrier()
+    for layer in range(1, len(net.bounds) - 1):
+        for node in row_share(net.bounds[layer], net.bounds[layer + 1]):
+            store(sums, node, sum_children(sums, net.children, links.children[node - sites])[0])
+        barrier()
+
+
+@twin_of(evaluate_patches)
+def _launch_evaluation(
+    card: Card, blocks: int, spins: Any, net: Network, c: Polynomials, ratios: Any, totals: Any
+) -> None:
+    changes = card.scratch("changes", (blocks, int(net.bounds[-1]), 2, LANES), np.float32)
+    scratch = card.once(_find_links, net), _sums(card, blocks, net), changes
+    card.run(_evaluate, teams(blocks), spins, net, c, scratch, ratios, totals)
+
+
+@Loop.writing(1)
+def _evaluate(
+    spins: Any, net: Network, c: Polynomials, scratch: Any, ratios: Any, totals: Any
+) -> None:
+    block, row, rows = cuda.blockIdx.x, cuda.threadIdx.y, cuda.blockDim.y
+    links, sums, changes = scratch[0], scratch[1][block], scratch[2][block]
+    room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
+    parts = cuda.shared.array((MOST_ROWS, 2, LANES), np.float64)
+    for total in range(2):
+        store(parts, (row, total), cast(0, np.float64))
+    _sum_up(spins[block], net, links, sums)
+    for layer in range(len(c.form) - 1, -1, -1):
+        first, last = net.bounds[layer], net.bounds[layer + 1]
+        if c.form[layer] != BARE:
+            own = first + (last - first) * row // rows, first + (last - first) * (row + 1) // rows
+            add_terms(sums, own, c.f[layer], c.form[layer] == ODD, parts[row])
+        terms = layer_terms(c, layer)
+        for node in row_share(first, last):
+            s = cast(load(sums, node), np.float32)
+            u, w, _ = gather(s, terms, net.parents, links.parents[node], changes)
+            if layer == 0:
+                store(ratios, (block, node), u - s * w)
+            else:
+                store(changes, (node, 0), u)
+                store(changes, (node, 1), w)
+        barrier()
+    for total in range(2):
+        report(totals, (block, total), room, load(parts, (row, total)))
+
+
+@twin_of(sweep)
+def _launch_sweep(
+    card: Card, blocks: int, spins: Any, law: Law, terms: Couplings, keys: Any
+) -> None:
+    shape, columns = teams(blocks), law.holders.columns
+    cuts = columns[-1] * np.arange(shape[1][1] + 1) // shape[1][1]
+    shares = columns.clip(cuts[:-1, None], cuts[1:, None])
+    scratch = card.once(_find_links, law.network), _sums(card, blocks, law.network), shares
+    card.run(_sweep, shape, spins, law, terms, keys, scratch)
+
+
+@device_function
+def _spread_change(sums: Any, nodes: Any, columns: Any, change: Any) -> None:
+    """Add `change` to the `nodes` in this row's columns.
+
+    On a tiny torus a patch can hold a site many times, in adjacent columns. The row with the first
+    of them takes them all, so that no two rows write to one node.
+    """
+    for first in range(columns[0], columns[len(columns) - 1]):
+        node, column = nodes[first], first
+        if first == 0 or nodes[first - 1] != node:
+            while column < len(nodes) and nodes[column] == node:
+                store(sums, node, load(sums, node) + change)
+                column += 1
+
+
+@Loop
+def _sweep(spins: Any, law: Law, terms: Couplings, keys: Any, scratch: Any) -> None:
+    """Sites up to nine apart share a patch, so they take turns, and the rows share the patches."""
+    block, sites = cuda.blockIdx.x, spins.shape[1]
+    sums, columns = scratch[1][block], scratch[2][cuda.threadIdx.y]
+    room = cuda.shared.array((MOST_ROWS, LANES), np.float32)
+    low, high = load(keys, (block, 0)), load(keys, (block, 1))
+    _sum_up(spins[block], law.network, scratch[0], sums)
+    field_reward = cast(0, np.float32)
+    for site in range(sites):
+        # All is read before the barrier in `team_sum`, and every row reaches the same verdict.
+        spin, reward = load(sums, site), law.ramp * reward_log_odds(sums, site, terms)
+        log_odds = team_sum(room, patch_log_odds(sums, site, spin, law, columns)) + reward
+        change = change_of(spin, log_odds, lane_uniform(low, high, site))
+        _spread_change(sums, law.holders.nodes[site], columns, change)
+        field_reward += terms.reward_field[site] * cast(spin + change, np.float32)
+        barrier()
+    sign = turn_of(field_reward, law, lane_uniform(low, high, sites))
+    for site in row_share(0, sites):
+        store(spins, (block, site), sign * cast(load(sums, site), np.int8))

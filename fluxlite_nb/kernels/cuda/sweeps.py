@@ -1,0 +1,151 @@
+"""Metropolis sweeps on a card. They go one colour at a time, and so make the CPU's very trials."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.cuda.card import Card, twin_of
+from lattice.runtime.cuda.loops import (
+    MOST_ROWS,
+    Loop,
+    barrier,
+    device_function,
+    report,
+    row_share,
+    teams,
+)
+
+from ..scales import NO_TREE, Tree, add, add_projections, find_pushes
+from ..sweeps import Mode, Scratch, Sweeps, run_of, sweep_kernel
+from ..trials import Terms, heat_of
+
+
+class Rota(NamedTuple):
+    """The slots of a sweep in tasks, each for one row, and the tasks in phases.
+
+    No two sites of a phase are bonded, and no two tasks of a phase share a cell of the tree.
+    Each array holds where an item starts in the next, and then the end.
+    """
+
+    halves: NDArray[np.int64]
+    phases: NDArray[np.int64]
+    tasks: NDArray[np.int64]
+    slots: NDArray[np.int64]
+
+
+def make_rota(terms: Terms, tree: Tree) -> Rota:
+    """Cut the sweep at its middle, and wherever a site is bonded to one since the last cut."""
+    sites = len(terms.order)
+    owner = np.repeat(np.arange(sites), (terms.start[1:] - terms.start[:-1]).astype(int))
+    met = np.argsort(terms.order)[terms.neighbours]
+    latest = np.full(sites, -1)  # the last slot before each that it is bonded to
+    np.maximum.at(latest, owner[met < owner], met[met < owner])
+    reach, middle, cuts = np.maximum.accumulate(latest), (sites + 1) // 2, [0]
+    while cuts[-1] < sites:
+        end = middle if cuts[-1] < middle else sites
+        cuts.append(min(int(np.searchsorted(reach, cuts[-1])), end))
+    phase = np.repeat(np.arange(len(cuts) - 1), np.diff(cuts))
+    task = phase * sites + (np.arange(sites) if tree is NO_TREE else tree.cell)
+    slots = np.argsort(task, kind="stable")
+    tasks = np.append(np.flatnonzero(np.diff(task[slots], prepend=-1)), sites)
+    halves = np.searchsorted(cuts, [0, middle, sites])
+    return Rota(halves, np.searchsorted(tasks, cuts), tasks, slots)
+
+
+@device_function
+def _clear(array: Any) -> None:
+    for row in row_share(0, len(array)):
+        store(array, row, cast(0, array.dtype.type))
+
+
+@device_function
+def _sum_second_half(spins: Any, tables: Any, sums: Any) -> None:
+    terms, tree, rota = tables
+    _clear(sums)
+    barrier()
+    for phase in range(rota.halves[1], rota.halves[2]):
+        for task in row_share(rota.phases[phase], rota.phases[phase + 1]):
+            for place in range(rota.tasks[task], rota.tasks[task + 1]):
+                slot = rota.slots[place]
+                add(sums, tree.cell[slot], load(spins, terms.order[slot]))
+        barrier()
+
+
+def _half_sweep_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
+    run = run_of(trial, mode)
+
+    @device_function
+    def half_sweep(spins: Any, tables: Any, half: int, setting: Any, scratch: Scratch) -> Any:
+        """This row's share of what `run` gives, for one half of the slots. It ends in a barrier."""
+        terms, tree, rota = tables
+        risen = favour = luck = cast(0, np.float32)
+        for phase in range(rota.halves[half], rota.halves[half + 1]):
+            for task in row_share(rota.phases[phase], rota.phases[phase + 1]):
+                for place in range(rota.tasks[task], rota.tasks[task + 1]):
+                    slots = (np.uint64(rota.slots[place]), np.uint64(1))
+                    own = run(spins, (terms, tree), slots, setting, scratch)
+                    risen, favour, luck = risen + own[0], favour + own[1], luck + own[2]
+            barrier()
+        return risen, favour, luck
+
+    return half_sweep
+
+
+def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
+    half_sweep, (_, blocks, learning) = _half_sweep_of(trial, mode), mode
+
+    def sweep(spins: Any, tables: Any, given: Any, memory: Any, gain: Any, luck: Any) -> None:
+        block, row, tree = cuda.blockIdx.x, cuda.threadIdx.y, tables[1]
+        heats, ahead, keys, thetas = given
+        room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
+        narrow_room = cuda.shared.array((MOST_ROWS, LANES), np.float32)
+        uniforms = cuda.shared.array((MOST_ROWS, 1, LANES), np.float32)
+        own, theta, floats = spins[block], thetas[block], memory[1][block]
+        scratch = Scratch(uniforms[row], memory[0][block], floats[0], floats[1], floats[2])
+        low, high = load(keys, (block, 0)), load(keys, (block, 1))
+        total, energy_luck = cast(0, np.float64), cast(0, np.float32)
+        if blocks:
+            _sum_second_half(own, tables, scratch.sums)
+        for turn in range(len(heats)):
+            if blocks:  # the tree is small beside the lattice, so one row climbs it
+                if row == 0:
+                    find_pushes(tree, theta, scratch.sums, scratch.means, scratch.pushes)
+                barrier()
+                _clear(scratch.sums)
+                _clear(scratch.luck)
+                barrier()
+            setting = (heat_of(heats[turn]), load(theta, 0), low, high, np.uint64(turn * len(own)))
+            risen, favour, lucky = half_sweep(own, tables, turn % 2, setting, scratch)
+            total -= ahead[turn] * cast(risen, np.float64) + cast(favour, np.float64)
+            energy_luck += lucky
+            if learning and blocks and row == 0:
+                add_projections(tree, scratch.means, scratch.luck, luck[block])
+        report(gain, block, room, total)
+        if learning:
+            report(luck, (block, 0), narrow_room, energy_luck)
+
+    return Loop(sweep, outputs=2)
+
+
+@twin_of(sweep_kernel)
+@functools.cache
+def _sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
+    """The CPU's kernel, which from now on has a twin."""
+    loop, original = _loop_of(trial, mode), sweep_kernel(trial, mode)
+
+    @twin_of(original)
+    def launch(card: Card, blocks: int, spins: Any, terms: Terms, tree: Tree, s: Sweeps) -> None:
+        memory = (
+            card.scratch("cell sums", (blocks, int(tree.first[1]), LANES), np.int8),
+            card.scratch("tree", (blocks, 3, int(tree.first[-1]) + 1, LANES), np.float32),
+        )
+        tables = terms, tree, card.once(make_rota, terms, tree)
+        given = s.heats, s.ahead, s.keys, s.theta
+        card.run(loop, teams(blocks), spins, tables, given, memory, s.gain, s.luck)
+
+    return original

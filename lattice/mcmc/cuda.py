@@ -1,0 +1,160 @@
+"""The Swendsen–Wang sweep on a card: a thread for each site, and then for each edge.
+
+It makes the CPU's draws, and a cluster's root is its first site there as here. So it gives the
+CPU's very samples, whatever the order in which the threads join the clusters.
+
+Spins are [group, site·width + lane]: `width` configurations side by side, as packed particles are.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+
+from ..runtime.cuda.card import Card, twin_of
+from ..runtime.cuda.loops import Loop, crowd, device_function, number, own_groups, own_items
+from ..runtime.lanes import LANES, cast
+from ..runtime.streams import fork
+from .chains import Job, advance_chains
+from .clusters import Clusters, accepts, bonded, field_gain, pairing, proposal
+
+
+class Forest(NamedTuple):
+    """The spins and the working memory of a sweep, all laid out alike."""
+
+    spins: Any
+    parent: Any
+    """A place in the same group. Parents come before their children."""
+    change: Any
+    gain: Any
+
+
+class Turn(NamedTuple):
+    """Configuration i is swept with the key `fork(keys[i], label)`."""
+
+    keys: Any
+    label: int
+    shift: int
+    """The width is 2^shift."""
+
+
+def sweep(card: Card, spins: Any, clusters: Clusters, turn: Turn) -> None:
+    """Sweep each configuration once."""
+    shape, in_field = tuple(spins.shape), len(clusters.field) > 0
+    forest = Forest(
+        spins,
+        card.scratch("parent", shape, np.uint32),
+        card.scratch("change", shape, spins.dtype),
+        card.scratch("gain", shape if in_field else (1, 1), np.float64),
+    )
+    for loop in (_plant, _bond, _weigh, _apply) if in_field else (_plant, _bond, _apply):
+        card.run(loop, crowd(*shape), forest, clusters, turn)
+
+
+@twin_of(advance_chains)
+def _advance_chains(card: Card, chains: int, job: Job, draws: Any, span: Any) -> None:
+    first, last, first_due, thin, _ = span
+    held = job.arrays["spins"]
+    spins = card.scratch("chains", held.shape, held.dtype)
+    spins.copy_to_device(held)
+    for label in range(first + 1, last + 1):
+        sweep(card, spins, job.clusters, Turn(job.keys, label, 0))
+        if label >= first_due and (label - first_due) % thin == 0:
+            draws[:, (label - first_due) // thin] = spins.copy_to_host()
+    held[...] = spins.copy_to_host()
+
+
+@device_function
+def _locate(turn: Turn, group: int, place: int) -> tuple[int, int, Any]:
+    """The site or edge at `place`, its lane, and the key of its configuration."""
+    index = place >> turn.shift
+    lane = place - (index << turn.shift)
+    return index, lane, fork(turn.keys[(group << turn.shift) + lane], turn.label)
+
+
+@device_function
+def _stream(key: Any, index: int) -> tuple[Any, Any]:
+    """What `noise.lane_keys` gives to the CPU's lane for this site or edge."""
+    forked = fork(key, index % LANES)
+    return cast(forked, np.uint32), cast(forked >> np.uint64(32), np.uint32)
+
+
+@device_function
+def root_of(parent: Any, place: Any) -> Any:
+    """The root above `place`. The path is halved on the way, which other threads may do too.
+
+    That race is harmless: what is written is an ancestor, and never over a root.
+    """
+    while True:
+        above = np.int64(parent[place])
+        top = np.int64(parent[above])
+        if top == above:
+            return top
+        parent[place] = top
+        place = top
+
+
+@device_function
+def join(parent: Any, one: Any, other: Any) -> None:
+    """Hang the later root under the earlier. If it is a root no more, go on from its parent."""
+    one, other = root_of(parent, one), root_of(parent, other)
+    while one != other:
+        later, other = max(one, other), min(one, other)
+        found = np.int64(cuda.atomic.cas(parent, later, np.uint32(later), np.uint32(other)))
+        one = other if found == later else found
+
+
+@Loop
+def _plant(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+    """Make each site a root, with a change on offer."""
+    for group in own_groups(len(forest.spins)):
+        for place in own_items(forest.spins.shape[1]):
+            site, _, key = _locate(turn, group, place)
+            held = cast(forest.spins[group, place], clusters.swaps.dtype.type)
+            swap = pairing(key, clusters.swaps)
+            change = proposal(held, swap, clusters, _stream(key, site), site // LANES)
+            forest.parent[group, place], forest.change[group, place] = place, number(change)
+            if len(clusters.field):
+                forest.gain[group, place] = 0
+
+
+@Loop
+def _bond(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+    """Draw the bonds, and join the clusters at their ends."""
+    ends, dtype = clusters.ends, clusters.swaps.dtype.type
+    for group in own_groups(len(forest.spins)):
+        for place in own_items(len(ends) // 2 << turn.shift):
+            edge, lane, key = _locate(turn, group, place)
+            one = (np.int64(ends[2 * edge]) << turn.shift) + lane
+            other = (np.int64(ends[2 * edge + 1]) << turn.shift) + lane
+            difference = cast(forest.spins[group, one] ^ forest.spins[group, other], dtype)
+            at = min(edge // LANES, len(clusters.threshold) - 1), edge % LANES
+            wanted = clusters.opposed[at] & pairing(key, clusters.swaps)
+            stream = _stream(key, edge)
+            if number(bonded(difference, wanted, clusters.threshold[at], stream, edge // LANES)):
+                join(forest.parent[group], one, other)
+
+
+@Loop
+def _weigh(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+    """Add up at each root what the field gives to its cluster's change."""
+    for group in own_groups(len(forest.spins)):
+        for place in own_items(forest.spins.shape[1]):
+            root = root_of(forest.parent[group], place)
+            spin, change = forest.spins[group, place], forest.change[group, root]
+            gain = field_gain(clusters.field, place >> turn.shift, spin, change)
+            cuda.atomic.add(forest.gain, (group, root), gain)
+
+
+@Loop
+def _apply(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+    """Change each site as its root does. Every site of a cluster repeats the root's draw."""
+    for group in own_groups(len(forest.spins)):
+        for place in own_items(forest.spins.shape[1]):
+            root, accepted = root_of(forest.parent[group], place), True
+            if len(clusters.field):
+                site, _, key = _locate(turn, group, root)
+                gain, swap = forest.gain[group, root], pairing(key, clusters.swaps)
+                accepted = number(accepts(gain, swap, _stream(key, site), site // LANES))
+            if accepted:
+                forest.spins[group, place] ^= forest.change[group, root]

@@ -1,0 +1,53 @@
+"""Whether a reference runs on a card."""
+
+import functools
+
+import numpy as np
+
+from ..models import Model
+from ..runtime import devices
+from ..runtime.threads import Workers
+from . import terms
+from .chains import Chains, Moves, Schedule
+from .pilot import Request, usual_chains
+
+WORK_SECONDS = 3e-9  # the nominal time of a unit of `Moves.work`
+USUAL_BURN_IN, USUAL_THIN = 256, 8  # guesses, for a job that leaves them to the pilot
+SITE_BYTES, FIELD_BYTES, EDGE_BYTES = 8, 8, 14  # the first two are for each site of each chain
+
+
+def check_device(device: str, model: Model) -> str:
+    """`device`, or "cpu" where that is all that "auto" can mean, or an error."""
+    tempered = "frustrated models, whose references need tempering"
+    return devices.check_device(device, tempered * terms.may_be_frustrated(model))
+
+
+def workers_for(model: Model, request: Request, device: str, threads: int) -> Workers:
+    """The workers that draw this reference, and run its pilot."""
+    graph, chains = model.graph, request.chains
+    if request.burn_in is None or request.thin is None:
+        chains = max(chains, usual_chains(model))
+    burn_in = USUAL_BURN_IN if request.burn_in is None else request.burn_in
+    sweeps = burn_in + request.draws * (request.thin or USUAL_THIN)
+    site_bytes = chains * (SITE_BYTES + FIELD_BYTES * bool(model.field.any()))
+    tables = EDGE_BYTES * graph.n_edges + terms.field_table(model).nbytes
+    demand = devices.Demand(
+        twins="lattice.mcmc.cuda",
+        what=f"{chains:,} chains of {graph.n_sites:,} sites",
+        memory=site_bytes * graph.n_sites + 4 * tables,  # each of four loops keeps the tables
+        seconds=sweeps * chains * Moves().work(model) * WORK_SECONDS / min(threads, chains),
+        rounds=sweeps,
+    )
+    agrees = functools.partial(agrees_with_cpu, model)
+    return devices.choose_workers(check_device(device, model), threads, demand, agrees)
+
+
+def agrees_with_cpu(model: Model, card: Workers) -> bool:
+    """Whether two chains take the CPU's first two sweeps, but for a rounding in a field."""
+
+    def draws(workers: Workers) -> np.ndarray:
+        chains = Chains(model, Moves(), 0, workers)
+        return np.hstack(list(chains.batches(chains.start(2), Schedule(0, 1, 2))))
+
+    with Workers(card.threads) as cpu:
+        return bool(np.mean(draws(card) != draws(cpu)) < 1e-4)

@@ -1,0 +1,132 @@
+"""A CUDA card in the place of `Workers`: it holds the particles, and runs each kernel's twin.
+
+Everything goes through the default stream, so copies and kernels happen in the order of the calls.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numba import cuda
+from numpy.typing import DTypeLike, NDArray
+
+from ..blocks import LANES, take
+from ..threads import Workers
+from .loops import SIMULATED, Loop, Shape, crowd, own_groups, own_items, teams
+
+Twin = TypeVar("Twin")
+TWINS: dict[Any, Any] = {}
+
+DeviceArray = cuda.devicearray.FakeCUDAArray if SIMULATED else cuda.devicearray.DeviceNDArray
+
+
+def twin_of(original: Any) -> Callable[[Twin], Twin]:
+    """Name what a card runs in the place of `original`.
+
+    A kernel's twin is a `Loop` for teams, which takes the same arguments after `first` and `last`,
+    or a function of the card, the number of items, and those arguments.
+    """
+    return lambda twin: TWINS.setdefault(original, twin)
+
+
+def free_memory() -> float:
+    """The bytes that the card has left."""
+    return cuda.current_context().get_memory_info().free
+
+
+class Card(Workers):
+    """Arrays from `zeros` and `put` stay on the card. Work that has no twin stays on the CPU."""
+
+    device = "cuda"
+
+    def __init__(self, threads: int | None = None) -> None:
+        super().__init__(threads)
+        self._buffers: dict[Any, Any] = {}
+        self._sent: dict[Any, Any] = {}
+
+    def version(self, function: Any) -> Any:
+        return TWINS.get(function, function)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return self.put(np.zeros(shape, dtype))
+
+    def put(self, array: NDArray[Any]) -> Any:
+        placed = cuda.device_array(array.shape, array.dtype)
+        placed.copy_to_device(np.ascontiguousarray(array))
+        return placed
+
+    def launch(self, kernel: Any, items: int, sites: int, *args: Any) -> None:
+        twin = self.version(kernel)
+        if isinstance(twin, Loop):
+            self.run(twin, teams(items), *args)
+        elif twin is kernel:
+            super().launch(kernel, items, sites, *args)
+        else:
+            twin(self, items, *args)
+
+    def run(self, loop: Loop, shape: Shape, *args: Any) -> None:
+        """Start `loop`. Host arrays among `args` are copied over, and its outputs are copied back.
+
+        An input that is the very array of the last call is not copied again, so tables cross once.
+        Never change one in place.
+        """
+        outputs = range(len(args) - loop.outputs, len(args))
+        sent = [self._send(arg, (loop, place)) for place, arg in enumerate(args)]
+        loop.start(shape, *sent)
+        for place in outputs:
+            args[place][...] = sent[place].copy_to_host()
+            del self._sent[loop, place]
+
+    def scratch(self, name: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """Working memory that holds nothing yet. It is kept under `name`, as allocation is slow."""
+        held = self._buffers.get(name)
+        if held is None or (held.shape, held.dtype) != (shape, np.dtype(dtype)):
+            held = self._buffers[name] = cuda.device_array(shape, dtype)
+        return held
+
+    def once(self, function: Callable[..., Any], *tables: Any) -> Any:
+        """`function(*tables)`, which is worked out anew only for other `tables`."""
+        if list(map(id, self._sent.get(function, ()))) != list(map(id, tables)):
+            self._sent[function], self._buffers[function] = tables, function(*tables)
+        return self._buffers[function]
+
+    def _send(self, arg: Any, slot: tuple[Any, ...]) -> Any:
+        if isinstance(arg, tuple):
+            parts = [self._send(part, (*slot, place)) for place, part in enumerate(arg)]
+            return getattr(arg, "_make", tuple)(parts)
+        if not isinstance(arg, np.ndarray):
+            return arg
+        buffer = self.scratch(slot, arg.shape, arg.dtype)
+        if arg.size and self._sent.get(slot) is not arg:
+            buffer.copy_to_device(np.ascontiguousarray(arg))
+            self._sent[slot] = arg
+        return buffer
+
+    def __exit__(self, *failure: object) -> None:
+        self._buffers.clear()
+        self._sent.clear()
+        super().__exit__(*failure)
+
+
+@take.register(DeviceArray)
+def _take(packed: Any, ancestors: NDArray[np.intp]) -> None:
+    targets = np.flatnonzero(ancestors != np.arange(len(ancestors)))
+    if not len(targets):
+        return
+    rows = math.prod(packed.shape[1 : packed.ndim - 1])
+    old = new = packed.reshape(len(packed), rows, LANES)
+    # After resampling, each survivor has kept its place, so none is both read and written.
+    if (ancestors[ancestors] != ancestors).any():
+        old = cuda.device_array_like(new)
+        old.copy_to_device(new)
+    moves = cuda.to_device(np.stack([ancestors[targets], targets]))
+    _copy_particles.start(crowd(len(targets), rows), old, new, moves)
+
+
+@Loop
+def _copy_particles(old: Any, new: Any, moves: Any) -> None:
+    for move in own_groups(moves.shape[1]):
+        source, target = moves[0, move], moves[1, move]
+        for row in own_items(old.shape[1]):
+            new[target // LANES, row, target % LANES] = old[source // LANES, row, source % LANES]
