@@ -68,6 +68,8 @@ def _to_numpy(given: Any) -> NDArray[Any]:
     if hasattr(given, "detach"):  # PyTorch: NumPy reads no gradient, GPU memory or bfloat16
         given = given.detach().cpu()
         given = given.float() if given.element_size() < 4 else given
+    elif hasattr(given, "__cuda_array_interface__") and hasattr(given, "get"):  # CuPy
+        given = given.get()
     array = np.asarray(given)
     return array.astype(
         np.float32 if array.itemsize <= 4 else float, casting="same_kind", copy=False

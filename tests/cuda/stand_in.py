@@ -20,6 +20,7 @@ REGISTERS = [f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for
 PARAMETER_BYTES = 4096  # the most that a launch may pass
 COMPILED = []
 """Every `Program` so far."""
+installed = False
 
 libc = ctypes.CDLL(None)
 KEY = ctypes.c_uint()
@@ -141,6 +142,7 @@ def install(patch):
         memalloc=memalloc,
         get_memory_info=lambda: SimpleNamespace(free=2**30),
     )
+    patch.setitem(globals(), "installed", True)
     patch.setattr(cuda, "is_available", lambda: True)
     patch.setattr(devices._runtime, "get_or_create_context", lambda _: context)
     patch.setattr(devices._runtime, "ensure_context", contextlib.nullcontext)
