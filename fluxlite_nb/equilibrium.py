@@ -1,4 +1,4 @@
-"""Checks of a finished run that need its Hamiltonian. They see what every chain has missed alike."""
+"""Checks of a finished run that need its Hamiltonian. They see what all chains miss alike."""
 
 import numpy as np
 

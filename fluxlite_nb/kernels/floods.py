@@ -15,12 +15,16 @@ from lattice.runtime.jit import borrowing_formula, kernel
 from lattice.runtime.lanes import bit_mask
 from lattice.runtime.streams import fork, lane_bits, scramble
 
+from .trials import links_of
+
 LANE_BITS = (1 << np.arange(LANES, dtype=np.uint16))[None]
 
 
 class Flood(NamedTuple):
     edges: NDArray[np.int32]
     adjacency: Adjacency
+    degree: tuple[int, ...]
+    """As in `Terms`."""
     threshold: NDArray[np.uint32]
     """2³² times the chance that a satisfied edge is bonded: one number, or one for each edge."""
     seeds: NDArray[np.int32]
@@ -39,7 +43,7 @@ def flood(first: int, last: int, spins: Any, how: Flood) -> None:
         for block in blocks:
             _draw(spins, block, how, (bonds, reached, block - head))
         backward = False
-        while _grow(how.adjacency, bonds, reached, backward):
+        while _grow(how, bonds, reached, backward):
             backward = not backward
         for block in blocks:
             for site in range(len(reached)):
@@ -77,15 +81,16 @@ def seed_site(keys: Any, lane: int, seed: int, sites: int) -> Any:
 
 
 @borrowing_formula
-def _grow(adjacency: Adjacency, bonds: Any, reached: Any, backward: bool) -> bool:
+def _grow(how: Flood, bonds: Any, reached: Any, backward: bool) -> bool:
     """One pass, in which each site joins the clusters that it is bonded to. Did any?"""
-    start, neighbours, edge = adjacency
+    start, neighbours, edge = how.adjacency
     grown = cast(0, np.uint16)
     for turn in range(len(reached)):
         site = np.uint64(len(reached) - 1 - turn if backward else turn)
         before = after = load(reached, site)
-        for k in range(start[site], start[site + np.uint64(1)]):
-            after |= load(reached, neighbours[k]) & load(bonds, edge[k])
+        first, links = links_of(start, how.degree, site)
+        for k in range(links):
+            after |= load(reached, neighbours[first + k]) & load(bonds, edge[first + k])
         store(reached, site, after)
         grown |= after ^ before
     return bit_mask(grown != 0) != 0

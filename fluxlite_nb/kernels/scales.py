@@ -32,7 +32,7 @@ NO_TREE = Tree(*np.zeros((3, 2), np.uint32))
 
 
 def grow_tree(graph: Graph, order: NDArray[np.uint32]) -> Tree:
-    """Join the most tightly bonded blocks in pairs, over and over. On a lattice, that gives boxes."""
+    """Join the most tightly bonded blocks in pairs, over and over. A lattice gets boxes."""
     from scipy import sparse
 
     start, neighbours, _ = graph.adjacency

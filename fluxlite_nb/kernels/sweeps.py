@@ -74,7 +74,7 @@ def run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
 
     @borrowing_formula
     def run(spins: Any, tables: Any, slots: Any, setting: Any, scratch: Scratch) -> Any:
-        """Try each of `slots`. Gives the rise in H, the log of the favour, and the energy's luck."""
+        """Try `count` slots from `head`. Gives the rise in H, the log favour and θ₀'s luck."""
         (terms, tree), (head, count), (heat, flux, low, high, drawn) = tables, slots, setting
         for k in range(count):
             store(scratch.uniforms, k, lane_uniform(low, high, drawn + head + k))

@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     """The Potts state of each column."""
     states: int
     degree: tuple[int, ...]
-    """One entry for each neighbour if all sites have as many, else none: a length is compiled in."""
+    """An entry for each neighbour if all sites have as many, else none. Its length is compiled."""
 
 
 class Heat(NamedTuple):
@@ -64,19 +64,17 @@ def _chance(rise: Any, heat: Heat) -> Any:
 
 
 @borrowing_formula
-def _links(terms: Terms, slot: Any) -> Any:
-    """Where the slot's neighbours start, and how many there are."""
-    degree, first = np.uint64(len(terms.degree)), np.uint64(terms.start[slot])
-    if degree:
-        return slot * degree, degree
-    return first, terms.start[slot + np.uint64(1)] - first
+def links_of(start: Any, degree: tuple[int, ...], row: Any) -> Any:
+    """Where a row of neighbours starts, and its length. See `Terms.degree`."""
+    links, first = np.uint64(len(degree)), np.uint64(start[row])
+    return (row * links, links) if links else (first, start[row + np.uint64(1)] - first)
 
 
 @borrowing_formula
 def _uniform_trial(terms: Terms, spins: Any, slot: Any, heat: Heat, noise: Any) -> Any:
     """Ising spins with one J, no field and one degree, whose few chances fit a table."""
     spin, count = load(spins, terms.order[slot]), cast(0, np.int8)
-    first, links = _links(terms, slot)
+    first, links = links_of(terms.start, terms.degree, slot)
     for k in range(links):
         count += cast(load(spins, terms.neighbours[first + k]) == spin, np.int8)
     alike = cast(count, np.int32)
@@ -87,7 +85,7 @@ def _uniform_trial(terms: Terms, spins: Any, slot: Any, heat: Heat, noise: Any) 
 def _ising_trial(terms: Terms, spins: Any, slot: Any, heat: Heat, noise: Any) -> Any:
     site = terms.order[slot]
     pull = cast(terms.field[min(site, np.uint32(len(terms.field) - 1)), 0], np.float32)
-    first, links = _links(terms, slot)
+    first, links = links_of(terms.start, terms.degree, slot)
     for k in range(links):
         pull += terms.coupling[first + k] * cast(
             load(spins, terms.neighbours[first + k]), np.float32
@@ -106,7 +104,7 @@ def _potts_trial(terms: Terms, spins: Any, slot: Any, heat: Heat, noise: Any) ->
     offer = cast(below(lane_bits(low, high, ~counter), terms.states - 1), spins.dtype.type)
     offer += cast(offer >= spin, spins.dtype.type)
     rise = cast(0, np.float32)
-    first, links = _links(terms, slot)
+    first, links = links_of(terms.start, terms.degree, slot)
     for k in range(links):
         rise += terms.coupling[first + k] * _lost(
             load(spins, terms.neighbours[first + k]), spin, offer
@@ -131,7 +129,7 @@ def prepare(model: Model) -> tuple[Callable[..., Any], Terms, float]:
     start, neighbours, edge = model.graph.adjacency
     # One colour after another, so that no trial waits for the one before it.
     order = np.argsort(_colours(start, neighbours), kind="stable").astype(np.uint32)
-    degrees = np.diff(start.astype(np.intp))[order]
+    degrees: NDArray[Any] = np.diff(start.astype(np.intp))[order]
     ends = np.cumsum(degrees)
     links = np.arange(len(neighbours)) + np.repeat(start[order] - (ends - degrees), degrees)
     coupling = np.broadcast_to(model.coupling, model.graph.n_edges)[edge[links]]

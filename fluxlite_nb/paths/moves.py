@@ -109,9 +109,7 @@ class LocalMoves(Moves):
             luck=np.zeros_like(theta),
         )
         tables = self.terms, self.tree if mode.blocks else scales.NO_TREE
-        work = (
-            spins.shape[1] * LANES * (len(betas) - 1) // 8
-        )  # a trial is that much lighter than most work
+        work = spins.shape[1] * LANES * (len(betas) - 1) // 8  # trials are light work
         loop = workers.version(sweep_kernel)(self.trial, mode)
         workers.launch(loop, len(spins), work, spins, *tables, sweeps)
         if mode.learning:
@@ -123,7 +121,6 @@ class LocalMoves(Moves):
         graph = self.model.graph
         chance = -np.expm1(-2 * beta * self.model.coupling.reshape(-1))
         threshold = np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)
-        how = floods.Flood(
-            graph.edges, graph.adjacency, threshold, pack(seeds, np.int32), streams.pack_keys(keys)
-        )
+        tables = graph.edges, graph.adjacency, self.terms.degree, threshold
+        how = floods.Flood(*tables, pack(seeds, np.int32), streams.pack_keys(keys))
         workers.launch(floods.flood, len(spins), spins.shape[1] * LANES // 4, spins, how)

@@ -18,7 +18,7 @@ from ..smc.path import Floats, Move, State, Swarm
 from .moves import LocalMoves
 from .temperature import FLOOD, TemperaturePath, excess_of
 
-FLOOD_PERIOD = 5  # sweeps
+FLOOD_PERIOD = 4  # sweeps
 LARGE_CLUSTER, LARGE_FLUCTUATION = 130, 15  # floods pay above this n·⟨m²⟩ and this n·Var |m|
 MEMORY, WINDOW = 1 / 16, 1 / 8  # how far back luck counts and θ learns, as shares of the path
 RIDGE, BLOCK_RIDGE = 3e-3, 1e-4
@@ -54,7 +54,7 @@ class SteeredPath(TemperaturePath):
         first, last = self.stops[step : step + 2]
         pace = (self.betas[last] - self.betas[first]) / (last - first)
         here = self.guide.at(self.betas[first : last + 1].mean()) if self.guide else None
-        notes = {"seeds": self._seeds(state, None if self.probing else here, weight)}
+        notes: State = {"seeds": self._seeds(state, None if self.probing else here, weight)}
         if self.fluxes:
             notes["flux"] = self._steer(state, here, pace, swarm)
         gain = self._travel(state, range(first, last), notes["seeds"], swarm)
@@ -131,7 +131,7 @@ class SteeredPath(TemperaturePath):
         return report
 
 
-def regress(gram: Floats, link: Floats) -> Floats:
+def regress(gram: Floats, link: Floats) -> NDArray[Any]:
     """Solve gram·θ = link, with any leading axes. A flux that was barely felt gets no θ."""
     diagonal = np.diagonal(gram, axis1=-2, axis2=-1)
     ridge = RIDGE * diagonal + 1e-300

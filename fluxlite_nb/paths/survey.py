@@ -99,9 +99,10 @@ class Survey:
 
 
 def first_knots(model: Model, beta: float) -> Floats:
-    """From `beta` to the model's own: evenly while the strongest term is hot, then geometrically."""
+    """From `beta` to the model's own: evenly while every term is hot, then geometrically."""
     scale = max(np.abs(model.coupling).max(initial=0), np.abs(model.field).max()) or 1.0
-    knots = np.sinh(np.linspace(*np.arcsinh([scale * beta, scale * model.beta]), SEGMENTS + 1))
+    first, last = np.arcsinh([scale * beta, scale * model.beta])
+    knots = np.sinh(np.linspace(first, last, SEGMENTS + 1))
     return np.array([beta, *knots[1:-1] / scale, model.beta])
 
 

@@ -69,7 +69,7 @@ class TemperaturePath(Path):
         return state
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
-        gain = self._sweep(state, *self.stops[step : step + 2], swarm)
+        gain = self._sweep(state, self.stops[step], self.stops[step + 1], swarm)
         self._measure(state, swarm)
         return self._move(state, gain, {}, swarm)
 

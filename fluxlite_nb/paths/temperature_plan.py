@@ -12,7 +12,7 @@ from .moves import ClusterMoves, LocalMoves
 from .survey import Survey, first_knots
 from .temperature import Start
 
-STEPS = 100
+STEPS = 64
 FIRST_SWEEPS = 64
 PILOT_SHARE = 1 / 5  # the last pilot has at least this share of the run's sweeps
 FEWEST_PARTICLES, FEWEST_IN_CHAIN, AMPLE_PARTICLES = 512, 32, 4096
@@ -20,7 +20,7 @@ LEAST_VARIANCE, MOST_VARIANCE = 0.5, 4.0  # of a particle's log-weight over the 
 MOST_BYTES = 2**29  # of particles that the user did not ask for
 EFFORTS = (1, 3, 9, 27)
 # Work is in the nominal nanoseconds of `Moves.cost`.
-FREE_WORK = 1e9  # a run that needs less gets this much: nobody waits for it
+FREE_WORK = 2e9  # a run that needs less gets this much: nobody waits for it
 WORK_A_SITE, WORK_CAPS = 1.5e8, (3e10, 1e13)
 
 

@@ -50,7 +50,7 @@ def test_the_critical_lattice_is_right_all_along_the_path(critical_run):
     run = critical_run
     assert_right(run, LARGE)
     assert run.seeds[:, -1].all()
-    for step in range(9, 100, 10):
+    for step in range(7, 64, 8):
         here = run.isel(step=step)
         model = LARGE.at(float(here.path_beta))
         assert abs(here.path_log_z - lattice.exact_log_z(model)) < 4 * here.path_log_z_error
@@ -131,3 +131,19 @@ def test_what_needs_a_score_is_refused(options, message):
 def test_a_tilt_needs_a_score():
     with pytest.raises(TypeError, match="with no score"):
         fl.sample(fl.Tilt(2.0))
+
+
+@truth.needs_g11
+def test_the_g11_spin_glass():
+    model = lattice.read_ising(truth.G11, beta=2.0)
+    assert_right(fl.sample(model, tolerance=0.3, rng=0), model)
+
+
+def test_the_critical_cubic_lattice_agrees_with_swendsen_wang():
+    model = lattice.Ising(lattice.cubic(10), 0.221654)
+    run, reference = fl.sample(model, rng=0), lattice.reference(model, 2000, rng=0)
+    assert run.converged
+    ours, theirs = (lattice.summary(result) for result in (run, reference))
+    for name in ("energy_per_site", "abs_magnetization_per_site", "binder"):
+        (mean, error), (other, other_error) = ours[name].values[:2], theirs[name].values[:2]
+        assert abs(mean - other) < 4 * np.hypot(error, other_error)
