@@ -16,7 +16,8 @@ from .steered import FLOOD_PERIOD, Guide, SteeredPath, regress
 from .temperature import TemperaturePath
 
 PARTICLES, SEGMENTS = 64, 32
-MOST_LIKENESS = 0.75
+MOST_LIKENESS, MOST_GROWTH = 0.75, 0.6
+FARTHEST = 5  # a run has at most this many times the sweeps of its last pilot
 FLOOR = 0.1  # of the mean share of the sweeps, for segments where the pilot saw nothing
 
 History = Mapping[str, NDArray[Any]]
@@ -37,6 +38,8 @@ class Survey:
     """Of the last pilot."""
     friction: float = 0.0
     """T sweeps leave a particle's log-weight with the variance friction/T."""
+    growth: float = 0.0
+    """Friction grows as this power of T while there are modes too slow for a pilot to see."""
     cost: float = 0.0
     """The mean cost of a sweep."""
     least_friction: float = 0.0
@@ -71,7 +74,15 @@ class Survey:
             unsteered = np.maximum(variance + _blur(1.0) @ saved, variance / 4)
             plain = replace(found, fluxes=False)._spaced(unsteered, history)
             best = min(plain, best, key=lambda survey: survey.price)
+        if self.friction and best.friction and sweeps >= 2 * self.sweeps:
+            growth = np.log(best.friction / self.friction) / np.log(sweeps / self.sweeps)
+            best = replace(best, growth=np.clip(growth, 0, MOST_GROWTH))
         return best
+
+    def friction_at(self, variance: float) -> float:
+        """The friction to expect of a run that is long enough to reach this `variance`."""
+        longer = np.clip(self.friction / variance / self.sweeps, 1, FARTHEST)
+        return self.friction * longer**self.growth
 
     def _guide(self, history: History, pace: Floats) -> Guide:
         ends = self.knots[1:]

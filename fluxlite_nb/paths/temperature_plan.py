@@ -9,19 +9,18 @@ from lattice.models import Model
 from ..settings import Settings
 from ..smc.planning import MARGIN, Pilot, Plan
 from .moves import ClusterMoves, LocalMoves
-from .survey import Survey, first_knots
+from .survey import FARTHEST, Survey, first_knots
 from .temperature import Start
 
 STEPS = 64
 FIRST_SWEEPS = 64
-PILOT_SHARE = 1 / 5  # the last pilot has at least this share of the run's sweeps
 FEWEST_PARTICLES, FEWEST_IN_CHAIN, AMPLE_PARTICLES = 512, 32, 4096
 LEAST_VARIANCE, MOST_VARIANCE = 0.5, 4.0  # of a particle's log-weight over the whole path
 MOST_BYTES = 2**29  # of particles that the user did not ask for
-EFFORTS = (1, 3, 9, 27)
+EFFORTS = (1, 3, 9, 27, 81)
 # Work is in the nominal nanoseconds of `Moves.cost`.
 FREE_WORK = 2e9  # a run that needs less gets this much: nobody waits for it
-WORK_A_SITE, WORK_CAPS = 1.5e8, (3e10, 1e13)
+WORK_A_SITE, WORK_CAPS = 3e8, (6e10, 1e13)
 
 
 def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> Iterator[Plan]:
@@ -78,7 +77,7 @@ def _explore(survey: Survey, pilot: Pilot, rival: Survey | None = None) -> Surve
         first, survey = not survey.sweeps, survey.refined(sweeps, pilot)
         if rival and survey.price > rival.price:
             return rival
-        enough = PILOT_SHARE * _size(survey, pilot.settings)[0]
+        enough = _size(survey, pilot.settings)[0] / FARTHEST
         if not first and sweeps >= enough:
             return survey
         sweeps = int(min(4 * sweeps, max(sweeps, 1.5 * enough)))
@@ -100,7 +99,7 @@ def _size(survey: Survey, settings: Settings, effort: float = 1) -> tuple[int, i
         fewest = max(FEWEST_IN_CHAIN, FEWEST_PARTICLES / settings.chains)
         particles = math.ceil(max(fewest, min(wanted, room)))
     variance = _log_variance(particles * allowed, settings.ess_threshold)
-    sweeps = max(survey.friction / variance, min(ideal, free / particles), steps)
+    sweeps = max(survey.friction_at(variance) / variance, min(ideal, free / particles), steps)
     return int(max(steps, min(effort * sweeps, most / particles))), particles
 
 
