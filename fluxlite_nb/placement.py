@@ -27,7 +27,7 @@ from .smc.planning import Pilot, Plan
 STEP_SECONDS = 10e-9  # the nominal time of a diffusion step, for one site of one particle
 BLOCKS_A_THREAD, FULL_CARD = 16, 256  # a card needs so many blocks of particles to be the faster
 # Bytes on the card for each site of each particle, and for each site or edge in the tables.
-DIFFUSION_BYTES, TEMPERATURE_BYTES, TABLE_BYTES = 100, 18, 400
+DIFFUSION_BYTES, TEMPERATURE_BYTES, TABLE_BYTES = 100, 18, 600
 CHECK_STEPS = 4
 
 

@@ -57,7 +57,7 @@ def test_a_reward_in_python_is_asked_on_the_host():
     assert_alike(*(fl.sample(tilt, SCORE, **TINY, record=2, device=d) for d in ("cuda", "cpu")))
 
 
-def test_particles_stay_on_the_card_through_a_handover(monkeypatch):
+def test_particles_stay_on_the_card_through_a_handover(eager, monkeypatch):
     from lattice.runtime.cuda.card import DeviceArray
 
     for name, value in {"ALLOWANCE": 1, "LEG_STEPS": (3, 3)}.items():
@@ -71,6 +71,7 @@ def test_particles_stay_on_the_card_through_a_handover(monkeypatch):
     assert_alike(found, wanted)
     assert "handover_beta" in found.attrs
     assert fetched.count(np.int8) == 1
+    assert fl.sample(TARGET, SCORE, **options).device == ("cpu" if devices.simulated() else "cuda")
 
 
 JOBS = {

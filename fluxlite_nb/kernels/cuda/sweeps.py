@@ -76,32 +76,12 @@ def _sum_second_half(spins: Any, tables: Any, sums: Any) -> None:
         barrier()
 
 
-def _half_sweep_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
-    run = run_of(trial, mode)
-
-    @device_function
-    def half_sweep(spins: Any, tables: Any, half: int, setting: Any, scratch: Scratch) -> Any:
-        """This row's share of what `run` gives, for one half of the slots. It ends in a barrier."""
-        terms, tree, rota = tables
-        risen = favour = luck = cast(0, np.float32)
-        for phase in range(rota.halves[half], rota.halves[half + 1]):
-            for task in row_share(rota.phases[phase], rota.phases[phase + 1]):
-                for place in range(rota.tasks[task], rota.tasks[task + 1]):
-                    slots = (np.uint64(rota.slots[place]), np.uint64(1))
-                    own = run(spins, (terms, tree), slots, setting, scratch)
-                    risen, favour, luck = risen + own[0], favour + own[1], luck + own[2]
-            barrier()
-        return risen, favour, luck
-
-    return half_sweep
-
-
 def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
-    half_sweep, (_, blocks, learning) = _half_sweep_of(trial, mode), mode
+    run, (_, blocks, learning) = run_of(trial, mode), mode
 
     def sweep(spins: Any, tables: Any, given: Any, memory: Any, gain: Any, luck: Any) -> None:
-        block, row, tree = cuda.blockIdx.x, cuda.threadIdx.y, tables[1]
-        heats, ahead, keys, thetas = given
+        block, row = cuda.blockIdx.x, cuda.threadIdx.y
+        (terms, tree, rota), (heats, ahead, keys, thetas) = tables, given
         room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
         narrow_room = cuda.shared.array((MOST_ROWS, LANES), np.float32)
         uniforms = cuda.shared.array((MOST_ROWS, 1, LANES), np.float32)
@@ -120,9 +100,16 @@ def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
                 _clear(scratch.luck)
                 barrier()
             setting = (heat_of(heats[turn]), load(theta, 0), low, high, np.uint64(turn * len(own)))
-            risen, favour, lucky = half_sweep(own, tables, turn % 2, setting, scratch)
+            risen = favour = cast(0, np.float32)
+            for phase in range(rota.halves[turn % 2], rota.halves[turn % 2 + 1]):
+                for task in row_share(rota.phases[phase], rota.phases[phase + 1]):
+                    for place in range(rota.tasks[task], rota.tasks[task + 1]):
+                        slots = (np.uint64(rota.slots[place]), np.uint64(1))
+                        rise, favoured, lucky = run(own, (terms, tree), slots, setting, scratch)
+                        risen, favour = risen + rise, favour + favoured
+                        energy_luck += lucky
+                barrier()
             total -= ahead[turn] * cast(risen, np.float64) + cast(favour, np.float64)
-            energy_luck += lucky
             if learning and blocks and row == 0:
                 add_projections(tree, scratch.means, scratch.luck, luck[block])
         report(gain, block, room, total)
