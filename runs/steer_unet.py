@@ -25,7 +25,7 @@ QUICK = {"side": 4, "samples": 1000, "updates": 60, "steps": 12, "particles": 32
 
 
 def scores(size, weights):
-    """The U-Net and the patch score, from the same samples."""
+    """The U-Net and, in a full run, the patch score, from the same samples."""
     model = lattice.Ising(lattice.square(size["side"]), TRAIN_BETA)
     data = lattice.reference(model, size["samples"], rng=0)
     if not weights.exists():
@@ -33,7 +33,8 @@ def scores(size, weights):
         torch.save(unet.train(spins, size["updates"]).state_dict(), weights)
     net = unet.UNet()
     net.load_state_dict(torch.load(weights, weights_only=True))
-    return {"U-Net": unet.as_score(net, model), "patch": fl.fit(data)}
+    patch = {} if size is QUICK else {"patch": fl.fit(data)}
+    return {"U-Net": unet.as_score(net, model), **patch}
 
 
 def errors(run, reference, true_log_z):

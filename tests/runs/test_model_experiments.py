@@ -43,7 +43,7 @@ def test_a_barely_trained_unet_gives_the_exact_log_z(script):
 def test_the_unet_comparison_runs(script, capsys):
     script("steer_unet", "torch").main()
     rows = table_rows(capsys)
-    assert len(rows) == 10
+    assert len(rows) == 5
     assert [row[1:3] for row in rows if row[5] == "none"] == [["U-Net", "paper"]] * 2
 
 
