@@ -32,13 +32,13 @@ CONFIGURATIONS = {
     "2b": ("β_r at β = 0.4", tilting(0.4), 0.4, 2000, 0.5, 5.21),
     "3": ("particles", SIZES, 0.4, 2000, 0.5, 15.21),
 }
-# For each: its seeds and settings. The two that no figure of merit rests on get one seed.
+# For each: its seeds and settings. Those that are only curves in the figure get one seed.
 VARIANTS = {
     "independent": (16, {"sampler": "reference"}),
     "auto": (8, {"control": "auto", "finish": "none", "steps": 400}),
     "fkc": (3, {"control": "fkc", "scheme": "paper"}),
     "vcg": (3, {"control": "vcg", "scheme": "paper"}),
-    "vcg_minimal": (3, {"control": "vcg", "bases": "minimal", "scheme": "paper"}),
+    "vcg_minimal": (1, {"control": "vcg", "bases": "minimal", "scheme": "paper"}),
     "heu": (1, {"control": "heu", "scheme": "paper"}),
     "pg": (1, {"control": "pg", "scheme": "paper"}),
 }
