@@ -63,12 +63,11 @@ class SteeredPath(TemperaturePath):
         return self._move(state, gain, notes, swarm)
 
     def _seeds(self, state: State, here: Guide | None, weight: Floats) -> NDArray[np.intp]:
-        """For each chain, enough seeds for their clusters to cover half of the sites, or none."""
+        """For each chain, 1/⟨m²⟩ seeds, whose clusters cover about half of the sites; or none."""
         m = np.abs(state["magnetization"]).reshape(weight.shape) / self.sites
         abs_m, m2 = (here.abs_m, here.m2) if here else ((weight * m**k).sum(axis=1) for k in (1, 2))
-        pays = (self.sites * m2 > LARGE_CLUSTER) & (
-            self.sites * (m2 - abs_m**2) > LARGE_FLUCTUATION
-        )
+        cluster, fluctuation = self.sites * m2, self.sites * (m2 - abs_m**2)
+        pays = (cluster > LARGE_CLUSTER) & (fluctuation > LARGE_FLUCTUATION)
         seeds = np.rint(self.floods * pays / np.maximum(m2, 1 / self.sites)).astype(np.intp)
         return np.broadcast_to(seeds, len(weight))
 
@@ -86,7 +85,11 @@ class SteeredPath(TemperaturePath):
         return theta
 
     def _travel(self, state: State, sweeps: range, seeds: NDArray[Any], swarm: Swarm) -> Floats:
-        """Make the `sweeps`, with a flood after every few if there are `seeds`."""
+        """Make the `sweeps`, with a flood after every few if there are `seeds`.
+
+        Chains differ in that only with no guide, where a step is one sweep. So no chain's random
+        numbers depend on another's seeds.
+        """
         due = [n + 1 for n in sweeps if (n + 1) % FLOOD_PERIOD == 0] if seeds.any() else []
         gain = np.zeros(swarm.size)
         for first, last in pairwise(sorted({sweeps.start, *due, sweeps.stop})):
@@ -100,6 +103,7 @@ class SteeredPath(TemperaturePath):
     def _learn(self, state: State, gain: Floats, pace: float, swarm: Swarm) -> dict[str, Floats]:
         """Gather this step's share of the regression, and solve it if no guide did."""
         luck = state.pop("luck")
+        # The trace is the luck that may still pay: this step's, the last one's, and older, fading.
         trace = luck + state.get("trace", 0)
         state["trace"] = luck + np.exp(-1 / (MEMORY * self.steps)) * (trace - luck)
         luck, trace = (a.reshape(*swarm.shape, -1) for a in (luck, trace))
@@ -136,6 +140,5 @@ def regress(gram: Floats, link: Floats) -> NDArray[Any]:
     diagonal = np.diagonal(gram, axis1=-2, axis2=-1)
     ridge = RIDGE * diagonal + 1e-300
     ridge[..., 1:] += BLOCK_RIDGE * diagonal[..., 1:2]
-    return np.linalg.solve(gram + ridge[..., None] * np.eye(ridge.shape[-1]), link[..., None])[
-        ..., 0
-    ]
+    steadied = gram + ridge[..., None] * np.eye(ridge.shape[-1])
+    return np.linalg.solve(steadied, link[..., None])[..., 0]

@@ -43,7 +43,7 @@ class Survey:
     cost: float = 0.0
     """The mean cost of a sweep."""
     least_friction: float = 0.0
-    """That of unsteered sweeps that would give independent samples."""
+    """Half that of independent samples: a safe floor for cluster moves."""
 
     @property
     def price(self) -> float:
@@ -63,15 +63,11 @@ class Survey:
         history = {name: array[0] for name, array in outcome.history.items()}
         variance = _variance(history)
         pace = np.diff(self.knots) * SEGMENTS / sweeps
-        spread = np.sqrt(np.maximum(history["e2"] - history["e"] ** 2, 0))
-        least = (np.abs(np.diff(self.knots)) @ spread * self.moves.model.graph.n_sites) ** 2
-        found = replace(self, sweeps=sweeps, least_friction=least / 2)
-        found = replace(found, guide=self._guide(history, pace))
+        guide, least = self._guide(history, pace), self._least_friction(history)
+        found = replace(self, sweeps=sweeps, guide=guide, least_friction=least)
         best = found._spaced(variance, history)
         if self.fluxes and self.guide and pilot.settings.control == "auto":
-            theta, gram, link = (history[name] for name in ("flux", "gram", "link"))
-            saved = (theta * (2 * link - (gram * theta[:, None]).sum(axis=2))).sum(axis=1)
-            unsteered = np.maximum(variance + _blur(1.0) @ saved, variance / 4)
+            unsteered = np.maximum(variance + _saved_variance(history), variance / 4)
             plain = replace(found, fluxes=False)._spaced(unsteered, history)
             best = min(plain, best, key=lambda survey: survey.price)
         if self.friction and best.friction and sweeps >= 2 * self.sweeps:
@@ -84,15 +80,18 @@ class Survey:
         longer = np.clip(self.friction / variance / self.sweeps, 1, FARTHEST)
         return self.friction * longer**self.growth
 
+    def _least_friction(self, history: History) -> float:
+        spread = np.sqrt(np.maximum(history["e2"] - history["e"] ** 2, 0))
+        return (np.abs(np.diff(self.knots)) @ spread * self.moves.model.graph.n_sites) ** 2 / 2
+
     def _guide(self, history: History, pace: Floats) -> Guide:
-        ends = self.knots[1:]
         slope = np.zeros((SEGMENTS, 0))
         if self.fluxes:
             blur, gram = _blur(1.5), history["gram"]
             theta = regress(np.tensordot(blur, gram, 1), blur @ history["link"])
             slope = np.divide(theta, pace[:, None], where=pace[:, None] != 0, out=0 * theta)
         moments = (_blur(0.8) @ history[name] for name in ("abs_m", "m2"))
-        return Guide((self.knots[:-1] + ends) / 2, slope, *moments)
+        return Guide((self.knots[:-1] + self.knots[1:]) / 2, slope, *moments)
 
     def _spaced(self, variance: Floats, history: History) -> Self:
         """Share out the sweeps for the least work times variance, given each segment's."""
@@ -126,6 +125,12 @@ def _variance(history: History) -> Floats:
     likeness = _blur(1) @ (echo[1:] + echo[:-1]) / (2 * _blur(1) @ spread + 1e-300)
     likeness = likeness.clip(0, MOST_LIKENESS)
     return spread * (1 + likeness) / (1 - likeness)
+
+
+def _saved_variance(history: History) -> Floats:
+    """What steering took off each segment's variance: 2θ·link − θ·gram·θ."""
+    theta, gram, link = (history[name] for name in ("flux", "gram", "link"))
+    return _blur(1) @ (theta * (2 * link - (gram * theta[:, None]).sum(axis=2))).sum(axis=1)
 
 
 def _blur(width: float) -> Floats:
