@@ -24,6 +24,7 @@ from ..targets import SPINS, Tilt
 from .walker import Level, Rates, Walker
 
 SWEEP = START + 1  # one more purpose for random numbers
+LEAST_PULL = 0.99  # a target with this share of the data's βh has the same field
 
 
 class SpinWalker(Walker):
@@ -32,6 +33,8 @@ class SpinWalker(Walker):
     An Ising target is the tilt whose reward is all that p^γ leaves over, so the path ends on it
     exactly, whatever its couplings and fields, and whatever γ. A γ above 1 leads to states that
     the data never showed, where the score is guesswork: `cautious` leaves that part to the reward.
+    So it does with the field of the data, if the target's is weaker: the score would lead every
+    particle to one sign of the magnetisation, and no weight can make up for the other.
     """
 
     states = 2
@@ -50,14 +53,17 @@ class SpinWalker(Walker):
         else:
             wanted = _pulls(target)
             self.gamma = annealing_exponent(target, self.score.trained_on)
-        if cautious and self.normalised:
-            self.gamma = min(max(self.gamma, 0.0), 1.0)
-        left = [want - self.gamma * have for want, have in zip(wanted, trained, strict=True)]
         table = self.tilt.as_table(self.sites, SPINS)  # a sum over sites is a field
         self.opaque = self.tilt.reward is not None and table is None
         self.probed = table is not None and not isinstance(self.tilt.reward, Inpainting)
         down, up = np.zeros((2, self.sites)) if table is None else table.astype(float).T
         self.field, self.constant = (up - down) / 2, (up + down).sum() / 2
+        self.trained_on = self.score.trained_on
+        if cautious and self.normalised:
+            self.gamma = min(max(self.gamma, 0.0), 1.0)
+            if np.mean(wanted[1] + self.field) * trained[1] < LEAST_PULL * trained[1] ** 2:
+                self.score, trained = self.score.without_field(), (trained[0], 0.0)
+        left = [want - self.gamma * have for want, have in zip(wanted, trained, strict=True)]
         left[1] = left[1] + self.field
         self.couplings = couplings_on(self.graph, wanted[0], *left)
 
@@ -163,8 +169,8 @@ class SpinWalker(Walker):
         if not isinstance(self.target, Tilt):
             return datasets.from_spins(values, self.target)
         dataset = datasets.from_spins(values, self.graph)
-        if self.score.trained_on:
-            dataset["energy"] = (datasets.SAMPLE_DIMS, self.score.trained_on.energy(values))
+        if self.trained_on:
+            dataset["energy"] = (datasets.SAMPLE_DIMS, self.trained_on.energy(values))
         if self.tilt.reward is not None:
             rewards = self.tilt.rewards(values.reshape(-1, self.sites))
             dataset["reward"] = (datasets.SAMPLE_DIMS, rewards.reshape(values.shape[:2]))

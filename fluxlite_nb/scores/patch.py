@@ -44,6 +44,12 @@ class PatchScore:
         resized = model and lattice.Ising(graph, model.beta, model.coupling, model.field)
         return replace(self, graph=graph, trained_on=resized)
 
+    def without_field(self) -> "PatchScore":
+        """The part of the score that treats both signs of the spins alike."""
+        model = self.trained_on
+        even = model and lattice.Ising(model.graph, model.beta, model.coupling)
+        return replace(self, trained_on=even, theta=self.theta * ~ODD)
+
     def coefficients(self, sigma: float) -> tuple[Floats, Floats]:
         """θ at noise level `sigma`, and its rate of change as the noise falls."""
         a = np.exp(-sigma)

@@ -143,6 +143,15 @@ def test_what_steering_cannot_afford_is_finished_by_annealing(monkeypatch):
     assert misses(run, 238.642257) < 3.5
 
 
+def test_a_score_from_a_field_finds_the_phase_that_its_data_lack():
+    grid = lattice.square(8)
+    score = fl.fit(lattice.reference(lattice.Ising(grid, 0.6, field=0.1), 2000, rng=0))
+    target = lattice.Ising(grid, 0.6)
+    run = fl.sample(target, score, rng=0)
+    assert run.converged
+    assert misses(run, lattice.exact_log_z(target)) < 3.5
+
+
 @pytest.mark.parametrize(
     ("target", "options", "message"),
     [
