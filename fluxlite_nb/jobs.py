@@ -37,6 +37,7 @@ class Job:
     record: int
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         checks.count("record", self.record, least=0)
 
     def as_json(self) -> str:
@@ -73,11 +74,11 @@ class Job:
         self, particles: int, steps: int, sites: int, frames: int, output: store.StrPath | None
     ) -> None:
         """Refuse a run of this size if memory or disk cannot hold it."""
-        chains = int(self.settings.chains)
-        size = max(LANES, chains * int(particles))
+        chains = self.settings.chains
+        size = max(LANES, chains * particles)
         state = size * (sites * self._site_bytes + PARTICLE_BYTES)
-        history = int(steps) * (STEP_BYTES + chains * NOTE_BYTES)
-        film = int(frames) * size * (sites + 20)
+        history = steps * (STEP_BYTES + chains * NOTE_BYTES)
+        film = frames * size * (sites + 20)
         what = f"{chains:,} chains of {particles:,} particles on {sites:,} sites"
         what += f", for {steps:,} steps," * (history > state) + f" in {frames:,} frames" * (
             film > 0

@@ -49,6 +49,7 @@ class Reward:
     batch: int | None = None
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         require_function("reward", self.fn, self.batch)
         checks.count("completions", self.completions, least=0)
         if not callable(self.changes):

@@ -22,6 +22,7 @@ class Settings:
     seed: int
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         checks.choice("scheme", self.scheme, ("exact", "paper"))
         checks.choice("moves", self.moves, (None, "local", "cluster"))
         checks.choice("finish", self.finish, ("auto", None))

@@ -33,6 +33,7 @@ class Tilt:
     reward: Function | None = None
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         checks.number("gamma", self.gamma)
         _ = self.checked  # refuse a bad reward now
 

@@ -16,8 +16,9 @@ COMPRESSED = {"zlib": True, "complevel": 1}
 
 def describe_graph(graph: Graph) -> xr.Dataset:
     """`graph` as attributes, and as a variable if it is no regular lattice."""
+    shape = np.squeeze(graph.shape).tolist()  # netCDF reads a list of one back as a number
     described = xr.Dataset(
-        attrs={"lattice": graph.kind, "shape": list(graph.shape), "periodic": int(graph.periodic)}
+        attrs={"lattice": graph.kind, "shape": shape, "periodic": int(graph.periodic)}
     )
     if not isinstance(graph, Lattice):
         described["edges"] = (("edge", "end"), graph.edges)

@@ -103,7 +103,8 @@ def check_basis(basis: Basis) -> None:
         ) from error
     if not np.all(np.isfinite(rates) & np.greater_equal(rates, 0)):
         raise ValueError(
-            f"the basis {basis.__name__} must give finite rates of 0 or more, got {np.min(rates):.3g}"
+            f"the basis {basis.__name__} must give finite rates of 0 or more, "
+            f"got {np.min(rates):.3g}"
         )
 
 

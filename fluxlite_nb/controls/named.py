@@ -40,6 +40,7 @@ class VCG:
     sweep: bool = False
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         checks.number("damping", self.damping, 0, 1)
         if self.penalty is not None:
             checks.number("penalty", self.penalty, least=0)
@@ -88,6 +89,7 @@ class HEU:
     normalization: str = "outgoing"
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         checks.number("damping", self.damping, 0, 1)
         checks.choice("normalization", self.normalization, ("outgoing", "both"))
 

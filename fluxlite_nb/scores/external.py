@@ -51,6 +51,7 @@ class ExternalScore:
     batch: int | None = None
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         require_function("fn", self.fn, self.batch)
         sides = tuple(checks.count("shape", side) for side in np.ravel(self.shape).tolist())
         object.__setattr__(self, "shape", sides)
@@ -138,6 +139,7 @@ class MaskedDenoiser:
     """The prompt at full length."""
 
     def __post_init__(self) -> None:
+        checks.plain_numbers(self)
         require_function("fn", self.fn, self.batch)
         checks.count("length", self.length)
         checks.count("states", self.states, least=2)

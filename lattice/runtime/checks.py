@@ -42,6 +42,13 @@ def choice(name: str, value: Any, options: Collection[Any]) -> Any:
     return value
 
 
+def plain_numbers(instance: Any) -> None:
+    """Make a dataclass's NumPy scalars Python's own, which never overflow and always serialise."""
+    for name, value in vars(instance).items():
+        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+            object.__setattr__(instance, name, value.item())
+
+
 def finite_array(name: str, value: ArrayLike) -> NDArray[np.float64]:
     """A read-only float copy of `value`, with no NaN or infinity."""
     try:

@@ -37,6 +37,12 @@ def test_a_run_can_be_traced_and_repeated(folder):
     assert_right_log_z(fl.repeat(run))
 
 
+def test_a_result_on_a_chain_is_read_back_as_it_was(tmp_path):
+    result = lattice.as_samples(np.ones((2, 5)), lattice.chain(5))
+    store.save(result, tmp_path / "chain.nc")
+    assert store.load(tmp_path / "chain.nc", "samples").identical(result)
+
+
 def test_a_score(folder):
     score = fl.load_score(folder / "score.nc")
     assert score.trained_on == lattice.Ising(small.TARGET.graph, 0.3)

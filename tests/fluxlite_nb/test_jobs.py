@@ -62,3 +62,21 @@ def test_a_run_that_fell_short_is_kept_if_no_stronger_one_fits(monkeypatch):
     run = fl.sample(fl.Tilt(2.0), chain, steps=4, chains=4, tolerance=1e-3, control="pr", rng=0)
     assert not run.converged
     assert "a stronger run does not fit" in run.reason
+
+
+def flat_score(x, sigma):
+    return np.zeros((*x.shape, 2))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda n: small.annealed(chains=n(9), particles=n(33), steps=n(12), record=n(3)),
+        lambda n: fl.sample(small.TARGET, fl.ExternalScore(flat_score, n(16), n(2)), **small.SIZE),
+        lambda n: fl.sample(
+            fl.Tilt(n(2)), fl.MaskedDenoiser(small.denoiser, n(6), n(3), n(3)), **small.SIZE
+        ),
+    ],
+)
+def test_narrow_numpy_integers_act_as_plain_ones(job):
+    assert job(np.uint8).identical(job(int))
