@@ -104,7 +104,7 @@ def main(cases: tuple[str, ...], methods: str, threads: int | None, cpu: bool) -
     seeds, since they are slow.
     """
     clock = time.process_time if cpu else time.perf_counter
-    cases = cases or ("critical:32:24", "critical:64:8", "glass:16:8", "leaps")
+    cases = cases or ("critical:32:20", "critical:64:6", "glass:16:4", "leaps")
     print("| Model | Method | Converged | Seconds | Error | RMS miss | 1000·error²·s | Gain |")
     print("|---|---|---|---|---|---|---|---|")
     for case in cases:
