@@ -56,8 +56,11 @@ class Workers:
         own, *others = pairwise(items * share // shares for share in range(shares + 1))
         futures = [self._pool.submit(kernel, *span, *args) for span in others]
         kernel(*own, *args)
-        for future in futures:
-            future.result()
+        for future, span in zip(futures, others, strict=True):
+            if future.cancel():  # on a busy machine, its thread may not have started yet
+                kernel(*span, *args)
+            else:
+                future.result()
 
     def version(self, function: Any) -> Any:
         """What does the work of `function` on this device."""
