@@ -77,7 +77,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise ValueError("a scheduler needs Dask: pip install 'fluxlite-nb[dask]'") from None
+        raise ValueError("a scheduler needs Dask: pip install 'dask[distributed]'") from None
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except OSError as error:

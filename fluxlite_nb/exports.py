@@ -32,7 +32,7 @@ def to_arviz(
     try:
         import arviz
     except ImportError:
-        raise ImportError("to_arviz needs ArviZ: pip install 'fluxlite-nb[arviz]'") from None
+        raise ImportError("to_arviz needs ArviZ: pip install arviz") from None
 
     result = one_result(result)
     chains, weight = result.sizes["chain"], cells.weights(result)

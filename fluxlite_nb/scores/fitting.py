@@ -81,7 +81,7 @@ def _graph_for(shape: tuple[int, ...], trained_on: Any) -> lattice.Graph:
             "data must be a Dataset of samples, or grids [sample, row, col], or come with "
             f"trained_on; got an array of shape {shape}"
         )
-    return lattice.square(*shape[-2:])
+    return lattice.square(shape[-2], shape[-1])
 
 
 def _origin(data: xr.Dataset, trained_on: Any) -> tuple[lattice.Graph, lattice.Ising | None]:

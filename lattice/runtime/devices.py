@@ -52,7 +52,7 @@ def card_fault() -> str:
         if simulated():
             return ""
         if getattr(cuda, "implementation", "") != "NVIDIA":
-            return "it needs the cuda extra (pip install 'fluxlite-nb[cuda]')"
+            return "it needs the cuda extra (in a clone, pip install '.[cuda]')"
         if not cuda.is_available():
             return "no CUDA card with a working driver was found"
         cuda.current_context()

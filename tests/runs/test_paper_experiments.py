@@ -1,4 +1,4 @@
-"""The scripts that repeat the paper's finite-state experiments, at their quick setting."""
+"""The scripts that repeat the paper's experiments, at their quick setting."""
 
 import runpy
 import sys
@@ -50,3 +50,11 @@ def test_error_halves_with_four_times_the_particles(results_of):
     relative = results.standard_error / results.total_variation
     error = np.sqrt((relative**2).sum("particles")) / np.log(4)
     assert (abs(results.slope + 0.5) < 4 * error).all()
+
+
+def test_every_ising_variant_runs_and_the_default_nears_the_floor(results_of):
+    errors = results_of("ising_benchmark").w2_energy.mean(["setting", "seed"])
+    assert errors.notnull().all()
+    typical = errors.median("configuration")
+    assert typical.sel(variant="auto") < 3 * typical.sel(variant="independent")
+    assert typical.sel(variant="auto") < typical.sel(variant="pg")
