@@ -13,12 +13,10 @@ from .plots.curves import plot_theta as plot_theta
 from .plots.pictures import plot_film as plot_film
 from .plots.pictures import plot_samples as plot_samples
 from .plots.report import plot_report as plot_report
-from .recording import trace_back as trace_back
-from .resuming import repeat as repeat
-from .resuming import resume as resume
-from .rewards import Inpainting as Inpainting
-from .rewards import Reward as Reward
-from .sampling import sample as sample
+from .running.recording import trace_back as trace_back
+from .running.resuming import repeat as repeat
+from .running.resuming import resume as resume
+from .running.sampling import sample as sample
 from .scores.external import ExternalScore as ExternalScore
 from .scores.external import MaskedDenoiser as MaskedDenoiser
 from .scores.fitting import fit as fit
@@ -27,4 +25,6 @@ from .scores.patch import load_score as load_score
 from .scores.products import Product as Product
 from .scores.products import guidance as guidance
 from .sweeps.running import sweep as sweep
-from .targets import Tilt as Tilt
+from .targets.rewards import Inpainting as Inpainting
+from .targets.rewards import Reward as Reward
+from .targets.tilt import Tilt as Tilt

@@ -15,8 +15,8 @@ import torch
 import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.controls.named import rule_for
-from fluxlite_nb.paths.diffusion import ExactDiffusion
-from fluxlite_nb.paths.spin_walker import SpinWalker
+from fluxlite_nb.paths.diffusion.schemes import ExactDiffusion
+from fluxlite_nb.paths.diffusion.spin_walker import SpinWalker
 from fluxlite_nb.scores.families import FEATURES
 
 CHAINS = 16

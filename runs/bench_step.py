@@ -12,8 +12,8 @@ import numpy as np
 import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.controls.named import rule_for
-from fluxlite_nb.paths.diffusion import ExactDiffusion
-from fluxlite_nb.paths.spin_walker import SpinWalker
+from fluxlite_nb.paths.diffusion.schemes import ExactDiffusion
+from fluxlite_nb.paths.diffusion.spin_walker import SpinWalker
 from tests import twins
 
 SITE_UPDATES = 2**21  # in one step

@@ -45,7 +45,8 @@ def sample(workers: int | None, scheduler: str | None, **flags: Any) -> int:
 
     With no score, the model is annealed from β = 0.
     """
-    from .. import executors, recipes
+    from .. import recipes
+    from ..running import executors
 
     target, score, rest = recipes.build_run(given(flags | {"bases": flags["bases"] or None}))
     with executors.opened(workers, scheduler) as executor:
@@ -113,7 +114,7 @@ def fit(data: str, lattice: str | None, output: str, overwrite: bool, **flags: A
 @options.executor("chains")
 def resume(output: str, workers: int | None, scheduler: str | None, **flags: Any) -> int:
     """Finish the cut run or reference that was writing OUTPUT."""
-    from .. import executors
+    from ..running import executors
 
     with executors.opened(workers, scheduler) as executor:
         return tables.show(fl.resume(output, executor=executor, **given(flags)), output)
@@ -135,7 +136,7 @@ def sweep(
 
     Cells that the output folder already holds are skipped.
     """
-    from .. import executors
+    from ..running import executors
     from ..sweeps.running import COMBINED
 
     folder = Path(output or Path("results", Path(file).stem))

@@ -10,11 +10,11 @@ from lattice.datasets import SAMPLE_DIMS
 
 from ..controls.rule import Regime
 from ..kernels.edges import Edge, make_edge
+from ..paths.diffusion.walker import Level
 from ..paths.token_results import from_tokens
-from ..paths.walker import Level
 from ..smc.path import Floats
 from ..smc.resampling import normalise
-from ..targets import Tilt
+from ..targets.tilt import Tilt
 from .chain import RAREST, FiniteChain, floored_log
 from .graphs import all_tokens, one_site_graph
 

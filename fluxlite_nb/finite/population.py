@@ -9,7 +9,7 @@ from lattice.runtime import checks
 
 from ..smc.path import Floats
 from ..smc.resampling import normalise
-from ..targets import Tilt
+from ..targets.tilt import Tilt
 from .chain import FiniteChain
 from .listing import Listing, probabilities
 from .schemes import PAPER_STEPS, ExactListed, ListedDiffusion, PaperListed

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
-from ..paths.diffusion import SIGMA_MAX
-from ..paths.walker import Level
+from ..paths.diffusion.schemes import SIGMA_MAX
+from ..paths.diffusion.walker import Level
 from ..smc.path import START, Floats, Move, Path, State, Swarm
 from ..smc.resampling import normalise
 from .chain import floored_log

@@ -10,7 +10,7 @@ from lattice.runtime.cuda.card import Card, twin_of
 from ..kernels import cuda  # noqa: F401
 from ..kernels.measures import measure
 from ..smc.path import Floats, State
-from .moves import ClusterMoves, Keys
+from .temperature.moves import ClusterMoves, Keys
 
 
 @twin_of(ClusterMoves.sweep)

@@ -16,19 +16,19 @@ import lattice
 from lattice.runtime import streams
 
 from ..controls.named import rule_for
-from ..rewards import Inpainting
 from ..scores.patch import PatchScore
 from ..smc import driver
 from ..smc.outcome import collect
 from ..smc.path import Floats, Move, Path, State, Swarm
 from ..smc.planning import Pilot, Plan
 from ..smc.resampling import systematic
-from ..targets import SPINS, Tilt
-from .diffusion import ExactDiffusion, Frozen
-from .diffusion_plan import plan_diffusion
-from .spin_walker import SpinWalker
-from .temperature import Start, TemperaturePath
-from .temperature_plan import plan_temperature
+from ..targets.rewards import Inpainting
+from ..targets.tilt import SPINS, Tilt
+from .diffusion.plan import plan_diffusion
+from .diffusion.schemes import ExactDiffusion, Frozen
+from .diffusion.spin_walker import SpinWalker
+from .temperature.annealing import Start, TemperaturePath
+from .temperature.plan import plan_temperature
 
 ALLOWANCE = 6e8  # looks at a site that steering all the way may take: some tens of seconds
 LEG_LOOKS = 2**17  # steps × sites of the steered leg, within these bounds on the steps:

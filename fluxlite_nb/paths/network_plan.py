@@ -12,12 +12,12 @@ from ..scores.external import ExternalScore
 from ..scores.products import factors_of
 from ..settings import Settings
 from ..smc.planning import Pilot, Plan
-from .diffusion import ExactDiffusion, PaperDiffusion
-from .diffusion_plan import plan_diffusion
-from .masked import MaskedPath, StepByStep
-from .masked_law import MaskedLaw
-from .masked_rates import MaskedRates, masked_rule
-from .token_walker import TokenWalker
+from .diffusion.plan import plan_diffusion
+from .diffusion.schemes import ExactDiffusion, PaperDiffusion
+from .diffusion.token_walker import TokenWalker
+from .masked.continuous import MaskedRates, masked_rule
+from .masked.law import MaskedLaw
+from .masked.stepwise import MaskedPath, StepByStep
 
 FEWEST_TO_FIT = 16  # with fewer particles, and no pilot, a fitted θ is worse than a sensible one
 PAPER_UNIFORM_STEPS, PAPER_MASKED_STEPS = 512, 128

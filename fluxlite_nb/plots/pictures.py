@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lattice.runtime import checks
 
 from ..exports import one_result, resampled, samples_of
-from ..recording import trace_back
+from ..running.recording import trace_back
 from .canvas import axes_or_new
 
 SPIN_COLOURS = ListedColormap(["#1a365d", "#f2dfb4"])

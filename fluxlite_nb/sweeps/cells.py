@@ -12,7 +12,8 @@ import xarray as xr
 import lattice
 from lattice.runtime import checks, store
 
-from .. import recipes, sampling
+from .. import recipes
+from ..running import sampling
 from .grid import Grid, Values, check_keys
 
 SAMPLERS: dict[str, Callable[..., xr.Dataset]] = {

@@ -16,8 +16,8 @@ import xarray as xr
 from lattice.runtime import store
 from lattice.runtime.progress import progress_bar
 
-from .. import executors
-from ..sampling import Means
+from ..running import executors
+from ..running.sampling import Means
 from ..scores.training import Untrained
 from .cells import Custom, Run, build_cell, check_settings
 from .combining import combine

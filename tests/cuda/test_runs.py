@@ -62,8 +62,8 @@ def test_particles_stay_on_the_card_through_a_handover(eager, monkeypatch):
 
     for name, value in {"ALLOWANCE": 1, "LEG_STEPS": (3, 3)}.items():
         monkeypatch.setattr(handover, name, value)
-    monkeypatch.setattr("fluxlite_nb.paths.temperature_plan.STEPS", 4)
-    monkeypatch.setattr("fluxlite_nb.paths.temperature_plan._size", lambda *_: (4, 8))
+    monkeypatch.setattr("fluxlite_nb.paths.temperature.plan.STEPS", 4)
+    monkeypatch.setattr("fluxlite_nb.paths.temperature.plan._size", lambda *_: (4, 8))
     fetched, fetch = [], DeviceArray.copy_to_host
     monkeypatch.setattr(DeviceArray, "copy_to_host", lambda a: fetched.append(a.dtype) or fetch(a))
     options = {"chains": 2, "particles": 8, "tolerance": 5, "ess_threshold": 1, "rng": 1}
@@ -113,7 +113,7 @@ def eager(monkeypatch):
     """Makes "auto" think every job large enough."""
     for name in ("LEAST_JOB", "LEAST_ROUND"):
         monkeypatch.setattr(devices, name, 1e-15)
-    monkeypatch.setattr("fluxlite_nb.placement.FULL_CARD", 1)
+    monkeypatch.setattr("fluxlite_nb.running.placement.FULL_CARD", 1)
 
 
 @pytest.mark.parametrize("job", JOBS)

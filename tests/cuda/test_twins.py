@@ -10,9 +10,9 @@ import lattice
 from fluxlite_nb.controls.bases import BASES
 from fluxlite_nb.kernels.measures import measure
 from fluxlite_nb.kernels.noise import random_spins
-from fluxlite_nb.paths.moves import ClusterMoves, LocalMoves
-from fluxlite_nb.paths.spin_walker import SpinWalker
-from fluxlite_nb.paths.walker import Level, Rates
+from fluxlite_nb.paths.diffusion.spin_walker import SpinWalker
+from fluxlite_nb.paths.diffusion.walker import Level, Rates
+from fluxlite_nb.paths.temperature.moves import ClusterMoves, LocalMoves
 from fluxlite_nb.scores.families import FEATURES
 from fluxlite_nb.scores.patch import PatchScore
 from fluxlite_nb.smc.path import Swarm

@@ -5,7 +5,7 @@ from scipy.linalg import expm
 import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.finite.listing import Listing
-from fluxlite_nb.paths.walker import Level
+from fluxlite_nb.paths.diffusion.walker import Level
 from tests.fluxlite_nb.finite.listed import (
     NOISES,
     TARGET,

@@ -6,7 +6,7 @@ import fluxlite_nb as fl
 from fluxlite_nb.controls.rule import RIDGE
 from fluxlite_nb.finite.listing import Listing
 from fluxlite_nb.finite.steering import steering_for
-from fluxlite_nb.paths.walker import Level
+from fluxlite_nb.paths.diffusion.walker import Level
 from tests.fluxlite_nb.finite.listed import NOISES, TARGET, noise_generator, small_chain
 
 LEVEL = Level(0.7, 0.4, 0.3)

@@ -8,9 +8,9 @@ import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.controls import bases
 from fluxlite_nb.controls.named import rule_for
-from fluxlite_nb.paths.diffusion import ExactDiffusion, Frozen
-from fluxlite_nb.paths.spin_walker import SpinWalker
-from fluxlite_nb.paths.walker import Level, Rates
+from fluxlite_nb.paths.diffusion.schemes import ExactDiffusion, Frozen
+from fluxlite_nb.paths.diffusion.spin_walker import SpinWalker
+from fluxlite_nb.paths.diffusion.walker import Level, Rates
 from fluxlite_nb.smc.path import Swarm
 from lattice.runtime.blocks import pack
 from lattice.runtime.threads import Workers

@@ -6,7 +6,7 @@ import pytest
 import lattice
 from fluxlite_nb.kernels import scales, trials
 from fluxlite_nb.kernels.measures import measure
-from fluxlite_nb.paths.moves import LocalMoves
+from fluxlite_nb.paths.temperature.moves import LocalMoves
 from lattice.runtime import streams
 from lattice.runtime.blocks import pack, unpack
 from lattice.runtime.threads import Workers

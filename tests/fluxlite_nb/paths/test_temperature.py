@@ -8,8 +8,8 @@ import pytest
 
 import fluxlite_nb as fl
 import lattice
-from fluxlite_nb.paths.temperature import Start
-from fluxlite_nb.paths.temperature_plan import plan_temperature
+from fluxlite_nb.paths.temperature.annealing import Start
+from fluxlite_nb.paths.temperature.plan import plan_temperature
 from fluxlite_nb.settings import Settings
 from fluxlite_nb.smc.planning import Pilot
 from lattice.runtime.threads import Workers

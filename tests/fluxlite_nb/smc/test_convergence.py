@@ -5,7 +5,7 @@ import pytest
 
 import fluxlite_nb as fl
 import lattice
-from fluxlite_nb import equilibrium
+from fluxlite_nb.running import equilibrium
 from fluxlite_nb.smc.outcome import Outcome
 from lattice.runtime.threads import Workers
 from tests import truth

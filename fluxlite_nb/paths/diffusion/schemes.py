@@ -1,0 +1,182 @@
+"""The diffusion path q ∝ p_σ^γ·e^(ramp·r) under uniform noise, in two schemes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ...controls.bases import reads_drift
+from ...controls.rule import Rule
+from ...smc.path import Floats, Move, Path, State, Swarm
+from .walker import Level, Rates, Walker
+
+SIGMA_MAX = 4.0
+PAPER_SIGMA_MAX = 10.0
+
+
+class Frozen(NamedTuple):
+    """A pilot's choices for each step. With them, no particle's rates depend on the others."""
+
+    theta: Floats
+    centre: Floats
+
+    @classmethod
+    def of(cls, history: Mapping[str, NDArray[Any]]) -> "Frozen":
+        """The choices of a pilot's first chain."""
+        return cls(history["theta"][0], history["centre"][0])
+
+
+@dataclass
+class DiffusionPath(Path):
+    """What both schemes share."""
+
+    walker: Walker
+    rule: Rule
+    steps: int
+
+    def __post_init__(self) -> None:
+        self.sites = self.walker.sites
+        self.normalised = self.walker.normalised and self.rule.weighted
+        self.caveat = self.walker.caveat
+        if not self.rule.weighted:
+            self.caveat = "control 'pg' carries no weights, so it is biased: use another control"
+
+    def level(self, step: int) -> Level:
+        """Where the path is after `step` steps."""
+        raise NotImplementedError
+
+    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
+        return self.walker.select(state, ancestors)
+
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        return self.walker.values(state, swarm)
+
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        return self.walker.describe(values)
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        sigma = [self.level(step + 1).sigma for step in range(self.steps)]
+        return xr.Dataset(
+            {
+                "path_sigma": ("step", sigma),
+                "theta": (("chain", "step", "basis"), history["theta"]),
+            },
+            coords={"basis": self.rule.names},
+            attrs={"path": "diffusion", **self.walker.attrs, **self.walker.findings(history)},
+        )
+
+    def _evaluate(self, state: State, step: int, swarm: Swarm) -> None:
+        drift = any(map(reads_drift, self.rule.bases))
+        self.walker.evaluate(state, self.level(step), drift, swarm)
+
+    def _choose(self, state: State, source: Floats, step: int, weight: Floats) -> Floats:
+        divergence = state["divergence"].reshape(*weight.shape, -1)
+        ramp = self.level(step).ramp
+        return self.rule.choose(source.reshape(weight.shape), divergence, weight, ramp)
+
+    def _gain(self, log_gain: Floats) -> Floats:
+        return log_gain if self.rule.weighted else np.zeros_like(log_gain)
+
+
+@dataclass
+class ExactDiffusion(DiffusionPath):
+    """Weighs each step as the importance-sampling move that it is, so Z is unbiased.
+
+    A coarse grid or a poor score then costs variance alone. The grid is even in a = e^(−σ).
+    """
+
+    mixing: float = 1.0
+    frozen: Frozen | None = None
+
+    def level(self, step: int) -> Level:
+        first, ramp = np.exp(-SIGMA_MAX), step / self.steps
+        a = 1 - (1 - first) * (1 - ramp)
+        return Level(abs(np.log(a)), ramp, a / (1 - first))
+
+    def start(self, swarm: Swarm) -> Move:
+        state = self.walker.draw(swarm)
+        self._evaluate(state, 0, swarm)
+        theta = np.zeros((len(swarm.chains), len(self.rule.bases)))
+        centre = state["source"].reshape(swarm.shape).mean(axis=1)
+        self.walker.weigh(state, Rates(self.rule.bases, theta, 1, 1, self.level(0), centre), swarm)
+        return Move(state, self._gain(state["log_q"] + self.sites * np.log(self.walker.states)))
+
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        here, there = self.level(step), self.level(step + 1)
+        if self.frozen is None:
+            theta = self._choose(state, state["source"], step, weight)
+        else:
+            theta = np.tile(self.frozen.theta[step], (len(weight), 1))
+        mixing = self.mixing if self.rule.weighted else 0.0
+        before = self._centre(state, weight, step, 0)
+        rates = Rates(self.rule.bases, theta, mixing, here.sigma - there.sigma, here, before)
+
+        log_q = state["log_q"]
+        log_forward = self.walker.propose(state, rates, step, swarm)
+        self._evaluate(state, step + 1, swarm)
+        after = self._centre(state, weight, step, 1)
+        log_backward = self.walker.weigh(state, rates._replace(level=there, centre=after), swarm)
+
+        gain = state["log_q"] - log_q + log_backward - log_forward
+        if self.rule.sweep and self.walker.sweep(state, there, step, swarm):
+            source = state["source"]  # θ is fitted to it and the divergences, taken at one state
+            self._evaluate(state, step + 1, swarm)
+            state["source"] = source
+        notes = {"theta": theta, "centre": np.stack([before, after], axis=1)}
+        return Move(state, self._gain(gain), notes | self.walker.notes(state, weight))
+
+    def _centre(self, state: State, weight: Floats, step: int, end: int) -> Floats:
+        if self.frozen is None:
+            return _mean(state["source"], weight)
+        return np.full(len(weight), self.frozen.centre[step, end])
+
+
+@dataclass
+class PaperDiffusion(DiffusionPath):
+    """The paper's scheme: even steps in σ, and a weight of exp(dt·g) before each move.
+
+    It is biased by the time step and by the score's error.
+    """
+
+    def level(self, step: int) -> Level:
+        ramp = step / self.steps
+        return Level(PAPER_SIGMA_MAX * (1 - ramp), ramp, 1 / PAPER_SIGMA_MAX)
+
+    def start(self, swarm: Swarm) -> Move:
+        state = self.walker.draw(swarm)
+        gain = self._prepare(state, 0, np.full(swarm.shape, 1 / swarm.particles), swarm)
+        # All particles start with one weight, as in the paper.
+        log_q = state["log_q"].reshape(swarm.shape).mean(axis=1).repeat(swarm.particles)
+        return Move(state, self._gain(gain + log_q + self.sites * np.log(self.walker.states)))
+
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        theta = state["theta"][:: swarm.particles]
+        centre = state["centre"][:: swarm.particles]
+        self.walker.propose(state, self._rates(step, theta, centre), step, swarm)
+        last = step + 1 == self.steps
+        gain = np.zeros(swarm.size) if last else self._prepare(state, step + 1, weight, swarm)
+        return Move(state, self._gain(gain), {"theta": theta})
+
+    def _prepare(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Floats:
+        """Choose the rates for step `step`, and return its log-weights dt·g."""
+        self._evaluate(state, step, swarm)
+        centre = _mean(state["source"], weight)
+        rates = self._rates(step, np.zeros((len(weight), len(self.rule.bases))), centre)
+        source = self.walker.balance(state, rates, swarm)
+        theta = self._choose(state, source, step, weight)
+        state["theta"] = theta.repeat(swarm.particles, axis=0)
+        state["centre"] = centre.repeat(swarm.particles)
+        # The ratios leave out the growth of p's own normaliser. That moves log Z, and no weight.
+        source += (centre - _mean(source, weight)).repeat(swarm.particles)
+        return rates.dt * (source + (state["theta"] * state["divergence"]).sum(axis=1))
+
+    def _rates(self, step: int, theta: Floats, centre: Floats) -> Rates:
+        dt = PAPER_SIGMA_MAX / self.steps
+        return Rates(self.rule.bases, theta, 0.0, dt, self.level(step), centre)
+
+
+def _mean(values: Floats, weight: Floats) -> Floats:
+    return (values.reshape(weight.shape) * weight).sum(axis=1)

@@ -1,0 +1,107 @@
+"""What the diffusion path asks of a state space: its neighbourhoods, seen through a score."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ...controls.bases import Basis
+from ...controls.rule import Regime
+from ...smc.path import Floats, State, Swarm
+
+
+class Level(NamedTuple):
+    """One point of the path q ∝ p_σ^γ·e^(ramp·r). Time t rises as the noise σ falls."""
+
+    sigma: float
+    ramp: float
+    ramp_rate: float
+    """d ramp/dt."""
+
+
+class Rates(NamedTuple):
+    """The jump rates Σ θ_j·Q_j, plus mixing, at one level."""
+
+    bases: tuple[Basis, ...]
+    theta: Floats
+    """[chain, basis]"""
+    mixing: float
+    dt: float
+    level: Level
+    centre: Floats
+    """[chain]: the mean of g⁰."""
+
+
+class Limits(NamedTuple):
+    """How much a plan may ask of a walker. A network costs far more than the patch score."""
+
+    pilot_particles: int = 512
+    fewest_particles: int = 128
+    most_steps: int = 4096
+    most_updates: float = 1e10
+    """A plan's cap, in site updates: a few minutes."""
+
+
+class Walker(ABC):
+    """Moves particles one site at a time under uniform noise.
+
+    Besides its own arrays, it keeps these in the state, flat over particles:
+
+    - `log_q`, and `source` = g⁰ = ∂ log q/∂t, set by `evaluate`;
+    - `divergence` [particle, basis], set by `weigh` and `balance`.
+    """
+
+    sites: int
+    states: int
+    regime: Regime
+    normalised: bool = True
+    caveat: str | None = None
+    limits: Limits = Limits()
+    attrs: dict[str, Any]
+
+    def notes(self, state: State, weight: Floats) -> dict[str, Floats]:
+        """Arrays [chain] for the history, after a step with exact weights."""
+        return {}
+
+    def findings(self, history: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+        """Attributes for the result, from the history of those notes."""
+        return {}
+
+    @abstractmethod
+    def draw(self, swarm: Swarm) -> State:
+        """Uniformly random particles."""
+
+    @abstractmethod
+    def evaluate(self, state: State, level: Level, drift: bool, swarm: Swarm) -> None:
+        """Look at the score and the reward at `level`, and at ∂ℓ/∂t too if `drift` is set."""
+
+    @abstractmethod
+    def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
+        """Move all sites at once, and return the log chance F of that move."""
+
+    @abstractmethod
+    def weigh(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
+        """The log chance B that the time-reversed rates undo the last move."""
+
+    @abstractmethod
+    def balance(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
+        """g⁰ as the paper takes it, from the score's ratios alone."""
+
+    def sweep(self, state: State, level: Level, step: int, swarm: Swarm) -> bool:
+        """Make moves that keep q, if there are cheap ones, and say whether there were."""
+        return False
+
+    @abstractmethod
+    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
+        """See `Path.select`."""
+
+    @abstractmethod
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        """See `Path.values`."""
+
+    @abstractmethod
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        """See `Path.describe`."""

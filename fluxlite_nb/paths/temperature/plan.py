@@ -1,0 +1,117 @@
+"""Plans the moves, schedule, sweeps and particles of the temperature path."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from lattice.models import Model
+
+from ...settings import Settings
+from ...smc.planning import MARGIN, Pilot, Plan
+from .annealing import Start
+from .moves import ClusterMoves, LocalMoves
+from .survey import FARTHEST, Survey, first_knots
+
+STEPS = 64
+FIRST_SWEEPS = 64
+FEWEST_PARTICLES, FEWEST_IN_CHAIN, AMPLE_PARTICLES = 512, 32, 4096
+LEAST_VARIANCE, MOST_VARIANCE = 0.5, 4.0  # of a particle's log-weight over the whole path
+MOST_BYTES = 2**29  # of particles that the user did not ask for
+EFFORTS = (1, 3, 9, 27, 81)
+# Work is in the nominal nanoseconds of `Moves.cost`.
+FREE_WORK = 2e9  # a run that needs less gets this much: nobody waits for it
+WORK_A_SITE, WORK_CAPS = 3e8, (6e10, 1e13)
+
+
+def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> Iterator[Plan]:
+    """Runs that anneal to `model` from β = 0, or from `start`, each stronger than the last."""
+    settings = pilot.settings
+    best = _first_guess(model, settings, start)
+    if settings.steps and settings.particles:
+        yield Plan(best.path(settings.steps, settings.steps), settings.particles, {})
+        return
+    best = _explore(best, pilot)
+    clusters = ClusterMoves(model)
+    free = settings.moves is None and settings.control != "vcg"
+    if free and clusters.cost * best.least_friction < best.price:
+        best = _explore(Survey(clusters, best.knots, best.initial), pilot, rival=best)
+    done = 0
+    for effort in EFFORTS:
+        sweeps, particles = _size(best, settings, effort)
+        if sweeps * particles > 1.5 * done:
+            done = sweeps * particles
+            yield Plan(best.path(sweeps, settings.steps or STEPS), particles, {})
+
+
+def _first_guess(model: Any, settings: Settings, start: Start | None) -> Survey:
+    """The way to go that the settings ask for, before any pilot."""
+    _check(model, settings)
+    knots, initial = first_knots(model, start.beta if start else 0), start.spins if start else None
+    if settings.moves == "cluster":
+        return Survey(ClusterMoves(model), knots, initial)
+    moves, auto = LocalMoves(model), settings.control == "auto"
+    fluxes = settings.control == "vcg" or (auto and (settings.planned or moves.has_blocks))
+    floods = auto and settings.moves is None and moves.can_flood
+    return Survey(moves, knots, initial, fluxes, floods)
+
+
+def _check(model: Any, settings: Settings) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"with no score, target must be a lattice.Ising or lattice.Potts, got {model!r}"
+        )
+    if settings.control not in ("auto", "vcg", "pr"):
+        raise ValueError(
+            f"control={settings.control!r} needs a score: give one, or use 'auto', 'vcg' or 'pr'"
+        )
+    if settings.scheme != "exact":
+        raise ValueError(f"scheme={settings.scheme!r} needs a score: give one, or use 'exact'")
+    if settings.control == "vcg" and settings.moves == "cluster":
+        raise ValueError("control='vcg' steers single flips: use moves='local', or control='pr'")
+
+
+def _explore(survey: Survey, pilot: Pilot, rival: Survey | None = None) -> Survey:
+    """Run ever longer pilots, until the run can be foreseen or `rival` proves the cheaper."""
+    sweeps = FIRST_SWEEPS
+    while True:
+        first, survey = not survey.sweeps, survey.refined(sweeps, pilot)
+        if rival and survey.price > rival.price:
+            return rival
+        enough = _size(survey, pilot.settings)[0] / FARTHEST
+        if not first and sweeps >= enough:
+            return survey
+        sweeps = int(min(4 * sweeps, max(sweeps, 1.5 * enough)))
+
+
+def _size(survey: Survey, settings: Settings, effort: float = 1) -> tuple[int, int]:
+    """The sweeps, and the particles in a chain, for `effort` times what the tolerance needs."""
+    sites, steps = survey.moves.model.graph.n_sites, settings.steps or STEPS
+    free, most = (work / (survey.cost * settings.chains) for work in (FREE_WORK, _most_work(sites)))
+    allowed = settings.chains * (MARGIN * settings.tolerance) ** 2  # Var(w)/E(w)², a particle
+    ideal = max(steps, survey.friction / LEAST_VARIANCE)  # beyond this, particles help more
+    particles = settings.particles
+    if particles is None:
+        needed = math.expm1(survey.friction / ideal) / allowed
+        wanted = max(
+            min(needed, most / ideal), min(free / ideal, AMPLE_PARTICLES / settings.chains)
+        )
+        room = MOST_BYTES / (settings.chains * (sites + 400))
+        fewest = max(FEWEST_IN_CHAIN, FEWEST_PARTICLES / settings.chains)
+        particles = math.ceil(max(fewest, min(wanted, room)))
+    variance = _log_variance(particles * allowed, settings.ess_threshold)
+    sweeps = max(survey.friction_at(variance) / variance, min(ideal, free / particles), steps)
+    return int(max(steps, min(effort * sweeps, most / particles))), particles
+
+
+def _log_variance(relative: float, threshold: float) -> float:
+    """The variance of log-weights at which N particles give Var log Z = `relative`/N.
+
+    It would grow exponentially, but that starts afresh at each resampling.
+    """
+    share = min(max(threshold, 1e-9), 0.5)
+    rounds, rest = divmod(relative, 1 / share - 1)
+    return min(-rounds * math.log(share) + math.log1p(rest), MOST_VARIANCE)
+
+
+def _most_work(sites: int) -> float:
+    return min(max(WORK_A_SITE * sites, WORK_CAPS[0]), WORK_CAPS[1])

@@ -1,0 +1,154 @@
+"""Follows the driver to the end of a plan, here or on an executor, with frames and checkpoints."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lattice.runtime.blocks import on_host
+from lattice.runtime.journal import Arrays, Journal, nest, part
+from lattice.runtime.progress import progress_bar
+from lattice.runtime.threads import Workers
+
+from ..smc import driver
+from ..smc.driver import Cloud
+from ..smc.outcome import Outcome, stack_notes
+from ..smc.path import Path, Swarm
+from . import executors
+from .placement import placed
+from .recording import Film, shot
+
+CLOUD_ARRAYS = ("log_weight", "log_z", "origin", "parent")
+
+
+@dataclass(frozen=True)
+class Course:
+    """One planned run, as plain enough to send away."""
+
+    path: Path
+    key: int
+    chains: range
+    particles: int
+    ess_threshold: float
+    record: int
+
+    def swarm(self, workers: Workers) -> Swarm:
+        return Swarm(self.key, self.chains, self.particles, workers)
+
+    def only(self, chain: int) -> "Course":
+        return replace(self, chains=range(chain, chain + 1))
+
+
+class Follower:
+    """Runs a `course`, from where `journal` has it under names that start with `prefix`."""
+
+    def __init__(self, course: Course, journal: Journal, prefix: str, workers: Workers) -> None:
+        self.course, self.journal, self.prefix, self.workers = course, journal, prefix, workers
+        self.film = Film(course.record, course.path.steps, len(course.chains), journal, prefix)
+
+    def follow(self, executor: Executor | None, threads: int, progress: bool | None) -> Outcome:
+        """The outcome, which is the same whether or not the chains go to an `executor`.
+
+        `threads` is for each chain there. A cut run goes on in the way that it began.
+        """
+        saved = self.journal.recall(f"{self.prefix}cloud")
+        kept = {c: self.journal.recall(f"{self.prefix}chain-{c}") for c in self.course.chains}
+        done = {chain: _outcome(arrays) for chain, arrays in kept.items() if arrays}
+        if saved or not (executor or done):
+            return self._together(saved, progress)
+        if done:
+            self._verify(self.course.only(min(done)), kept[min(done)] or {})
+        total = len(self.course.chains) - len(done)
+        done.update(progress_bar("chains", progress, total, self._apart(done, executor, threads)))
+        return _joined([done[chain] for chain in self.course.chains])
+
+    def _together(self, saved: Arrays | None, progress: bool | None) -> Outcome:
+        path, swarm = self.course.path, self.course.swarm(self.workers)
+        cloud, notes, ancestor = self._restore(saved) if saved else self._start(swarm)
+        frames = {int(step): frame for frame, step in enumerate(self.film.steps)}
+        clouds = driver.run(path, swarm, self.course.ess_threshold, cloud)
+        for cloud in progress_bar("sampling", progress, path.steps, clouds, len(notes)):
+            notes.append(dict(cloud.notes))
+            if frames and cloud.notes["resampled"].any():
+                ancestor = np.take_along_axis(ancestor, cloud.parent, axis=1)
+            if cloud.step in frames:
+                values = path.values(cloud.state, swarm).reshape(*swarm.shape, -1)
+                self.film.write(frames[cloud.step], 0, shot(values, cloud.weight, ancestor))
+                ancestor = np.indices(swarm.shape)[1]
+            if self.journal.due():
+                own = {name: getattr(cloud, name) for name in CLOUD_ARRAYS} | {"ancestor": ancestor}
+                state = {name: on_host(array) for name, array in cloud.state.items()}
+                self._keep("cloud", nest(state=state, history=stack_notes(notes)) | own)
+        values = path.values(cloud.state, swarm).reshape(*swarm.shape, -1)
+        return Outcome(values, cloud.weight, cloud.log_z, cloud.origin, stack_notes(notes))
+
+    def _start(self, swarm: Swarm) -> tuple[Cloud, list[Arrays], np.ndarray]:
+        """The cloud, each step's notes, and each particle's ancestor in the last frame."""
+        return driver.begin(self.course.path, swarm), [], np.indices(swarm.shape)[1]
+
+    def _restore(self, saved: Arrays) -> tuple[Cloud, list[Arrays], np.ndarray]:
+        self._verify(self.course, saved)
+        history = part(saved, "history")
+        steps = history["log_z"].shape[1]
+        notes = [{name: a[:, step] for name, a in history.items()} for step in range(steps)]
+        own = {name: saved[name] for name in CLOUD_ARRAYS}
+        state = placed(part(saved, "state"), self.workers)
+        return Cloud(steps, state, notes=notes[-1], **own), notes, saved["ancestor"]
+
+    def _apart(
+        self, done: dict[int, Outcome], executor: Executor | None, threads: int
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Each chain that is not `done`, as a task of its own."""
+        due = [chain for chain in self.course.chains if chain not in done]
+        tasks = ((c, functools.partial(_alone, self.course.only(c), threads)) for c in due)
+        with contextlib.closing(executors.completed(tasks, executor)) as results:
+            for chain, result in results:
+                if isinstance(result, Exception):
+                    raise result
+                outcome, frames = result
+                for frame in range(len(self.film.steps)):
+                    self.film.write(frame, chain, {name: a[frame] for name, a in frames.items()})
+                arrays = outcome._asdict()
+                self._keep(f"chain-{chain}", nest(history=arrays.pop("history")) | arrays)
+                yield chain, outcome
+
+    def _keep(self, name: str, arrays: Arrays) -> None:
+        size = [self.course.path.steps, self.course.particles]
+        self.journal.keep(
+            self.prefix + name, arrays | {"size": size, "device": self.workers.device}
+        )
+
+    def _verify(self, course: Course, saved: Arrays) -> None:
+        """Take the first step again, to see that `saved` came from this very course."""
+        first = next(driver.run(course.path, course.swarm(self.workers), course.ess_threshold))
+        crossed = str(saved.get("device", "cpu")) != self.workers.device
+        atol = 1e-3 + 1e-5 * course.path.sites if crossed else 1e-5  # devices round differently
+        if list(saved["size"]) != [course.path.steps, course.particles] or not np.allclose(
+            saved["history/log_z"][:, 0], first.log_z, rtol=1e-7, atol=atol
+        ):
+            raise ValueError(
+                "the checkpoint does not continue this run: pass the very score, reward and bases "
+                "that it began with, to the same version of fluxlite-nb"
+            )
+
+
+def _alone(course: Course, threads: int) -> tuple[Outcome, Arrays]:
+    """What an executor runs: the outcome of `course`, and its frames."""
+    with Workers(threads) as workers:
+        follower = Follower(course, Journal(), "", workers)
+        outcome = follower.follow(None, threads, progress=False)
+    return outcome, {name: tape.array for name, tape in follower.film.tapes(outcome).items()}
+
+
+def _outcome(saved: Arrays) -> Outcome:
+    arrays = {name: saved[name] for name in Outcome._fields if name != "history"}
+    return Outcome(**arrays, history=part(saved, "history"))
+
+
+def _joined(chains: list[Outcome]) -> Outcome:
+    *arrays, histories = zip(*chains, strict=True)
+    history = {name: np.concatenate([own[name] for own in histories]) for name in histories[0]}
+    return Outcome._make([*map(np.concatenate, arrays), history])

@@ -1,0 +1,45 @@
+"""A finished run as an xarray Dataset."""
+
+import numpy as np
+import xarray as xr
+
+from lattice.datasets import SAMPLE_DIMS, with_verdict
+
+from ..settings import Settings
+from ..smc.outcome import Outcome, pooled_log_z, pooled_log_z_error
+from ..smc.planning import Plan
+
+
+def assemble(outcome: Outcome, plan: Plan, settings: Settings, faults: list[str]) -> xr.Dataset:
+    """The samples with their weights, log Z, the history, and all that repeats the run."""
+    path, history = plan.path, outcome.history
+    run = path.describe(outcome.values).assign(
+        weight=(SAMPLE_DIMS, outcome.weight),
+        origin=(SAMPLE_DIMS, outcome.origin.astype(np.int32)),
+        chain_log_z=("chain", outcome.chain_log_z),
+        ess=(("chain", "step"), history["ess"], {"long_name": "ESS / particles"}),
+        resampled=(("chain", "step"), history["resampled"]),
+    )
+    if path.normalised:
+        run = run.assign(
+            log_z=outcome.log_z,
+            log_z_error=outcome.log_z_error,
+            path_log_z=("step", pooled_log_z(history["log_z"])),
+            path_log_z_error=("step", pooled_log_z_error(history["log_z"])),
+        )
+    report = path.report(history)
+    run = run.assign(report.data_vars).assign_attrs(report.attrs)
+    run.attrs.update(
+        control=str(settings.control),
+        scheme=settings.scheme,
+        particles=plan.particles,
+        chains=settings.chains,
+        steps=path.steps,
+        planned=" ".join(n for n in ("particles", "steps") if getattr(settings, n) is None),
+        tolerance=settings.tolerance,
+        finish=settings.finish or "none",
+        ess_threshold=settings.ess_threshold,
+        seed=settings.seed,
+        **plan.attrs,
+    )
+    return with_verdict(run, faults)

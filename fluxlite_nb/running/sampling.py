@@ -1,0 +1,197 @@
+"""`sample`: plan a run, make it, and check it."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, Self
+
+import xarray as xr
+
+from lattice.models import Model
+from lattice.runtime import journal, store, streams
+from lattice.runtime.threads import Workers, resolve_threads
+
+from ..scores.training import Untrained
+from ..settings import Settings
+from ..smc import convergence
+from ..smc.outcome import Outcome
+from ..smc.planning import FINAL, Pilot, Plan
+from . import equilibrium, executors, placement, routes
+from .following import Course, Follower
+from .jobs import Job
+from .recording import Film
+from .results import assemble
+
+
+def sample(
+    target: Any,
+    score: Any = None,
+    *,
+    control: Any = "auto",
+    scheme: str = "exact",
+    particles: int | None = None,
+    chains: int = 16,
+    steps: int | None = None,
+    tolerance: float = 0.1,
+    moves: str | None = None,
+    finish: str | None = "auto",
+    ess_threshold: float = 0.5,
+    record: int | None = None,
+    output: store.StrPath | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    rng: streams.Seed = None,
+    threads: int | None = None,
+    device: str = "auto",
+    executor: Executor | None = None,
+) -> xr.Dataset:
+    """Draw weighted samples of `target`, and estimate its log Z, by sequential Monte Carlo.
+
+    Parameters
+    ----------
+    target : lattice.Ising, lattice.Potts or Tilt
+    score : optional
+        The diffusion model to steer. Without one, the target is annealed from β = 0.
+    control : str or control object
+        How jump rates are chosen: "auto", or the paper's "vcg", "fkc", "heu", "pr" or "pg", or
+        an object such as `VCG(bases=...)`.
+    scheme : {"exact", "paper"}
+        Exact weights, or the paper's first-order weights, grid and ramp, which are biased.
+    particles, steps : int, optional
+        Particles in each chain, and steps along the path. A pilot run plans whichever is not
+        given. With both given, the control adapts on the run's own particles.
+    chains : int
+        Independent chains, whose spread gives the errors.
+    tolerance : float
+        The largest acceptable error of log Z.
+    moves : {"local", "cluster"}, optional
+        The moves on the temperature path.
+    finish : {"auto", None}
+        Whether a steered run may end on the temperature path. A named control implies None.
+    ess_threshold : float
+        A chain resamples when its ESS falls below this share of its particles.
+    record : int, optional
+        How many frames of the particles to keep, at most one a step. See `trace_back`.
+    output : path, optional
+        A netCDF file that frames stream to. The run then keeps checkpoints, for `resume`.
+    overwrite : bool
+        Whether `output` may replace a file, or a cut run.
+    progress : bool, optional
+        Whether to show a progress bar; by default, on a terminal.
+    rng : int or numpy.random.Generator, optional
+        One seed gives the same result on any number of threads.
+    threads : int, optional
+        By default, all cores.
+    device : {"auto", "cpu", "cuda"}
+        "auto" takes a CUDA card for a large job, if there is one. Devices agree in law only.
+    executor : concurrent.futures.Executor, optional
+        Runs each chain as a task, on one thread unless `threads` is given. The result is the same.
+
+    Returns
+    -------
+    xarray.Dataset
+        Always average with its `weight`. If `converged` is false, the attribute `reason` says why.
+    """
+    job = check(target, score, locals())  # the options above, by name
+    means = Means.checked(executor, progress, threads, device)
+    with journal.begin(output, overwrite, job.as_dataset) as kept:
+        return perform(job, kept, means)
+
+
+class Means(NamedTuple):
+    """How a job is run. Only the device changes the result, and that by rounding."""
+
+    executor: Executor | None
+    progress: bool | None
+    threads: int
+    task_threads: int
+    device: str
+
+    @classmethod
+    def checked(
+        cls,
+        executor: Executor | None,
+        progress: bool | None,
+        threads: int | None,
+        device: str = "auto",
+    ) -> Self:
+        executors.check_executor(executor)
+        own = resolve_threads(threads)
+        return cls(executor, progress, own, 1 if executor and threads is None else own, device)
+
+
+def check(target: Any, score: Any, given: Mapping[str, Any]) -> Job:
+    """The job for these options of `sample`, or an error, before any work is done."""
+    options = {**(sample.__kwdefaults__ or {}), **given}
+    if options["control"] != "auto" and options["finish"] == "auto":
+        options["finish"] = None
+    options["seed"] = streams.resolve_seed(options["rng"])
+    settings = Settings(**{field.name: options[field.name] for field in fields(Settings)})
+    job = Job(target, score, settings, 0 if options["record"] is None else options["record"])
+    placement.check_device(options["device"], job, options["executor"])
+    if options["output"] is not None:
+        store.check_output(options["output"], options["overwrite"])
+    job.require_least_room(options["output"])
+    return job
+
+
+def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
+    """Make ever stronger runs until one passes its checks, from wherever the journal has got to.
+
+    Plans follow from the seed, so a resumed run just plans again.
+    """
+    device = placement.check_device(means.device, job, means.executor)
+    if isinstance(job.score, Untrained):
+        job = replace(job, score=job.score.train(means.progress, means.threads))
+    reached, last = kept.recall("attempt"), None
+    with Workers(means.threads) as workers:
+        plans = routes.plans(job.target, job.score, Pilot(job.settings, workers, means.progress))
+        for attempt, plan in enumerate(plans):
+            if reached and attempt < reached["number"]:
+                continue
+            try:
+                course = _course(job, plan, attempt, kept.output)
+                own = placement.workers_for(job, plan, device, means.threads)
+            except (ValueError, OSError) as error:
+                if last is None:
+                    raise
+                last.faults.append(f"a stronger run does not fit, as {error}")
+                break
+            if attempt:
+                kept.keep("attempt", {"number": attempt})
+                kept.forget(f"{attempt - 1}-")
+            last = None  # its arrays make room for the next
+            with own:
+                last = _attempt(job, plan, Follower(course, kept, f"{attempt}-", own), means)
+            if not last.faults:
+                break
+    assert last is not None
+    caveats = [last.plan.path.caveat] if last.plan.path.caveat else []
+    run = assemble(last.outcome, last.plan, job.settings, caveats + last.faults)
+    run = run.assign_attrs(request=job.as_json(), device=own.device)
+    return kept.finish(*last.film.attach(run, last.outcome))
+
+
+class Attempt(NamedTuple):
+    plan: Plan
+    outcome: Outcome
+    film: Film
+    faults: list[str]
+
+
+def _course(job: Job, plan: Plan, attempt: int, output: store.StrPath | None) -> Course:
+    """The run to make of `plan`, if there is room for it."""
+    settings, path = job.settings, plan.path
+    frames = min(job.record, path.steps)
+    job.require_room(plan.particles, path.steps, path.sites, frames, output)
+    key = int(streams.derive(settings.seed, FINAL, attempt))
+    return Course(path, key, range(settings.chains), plan.particles, settings.ess_threshold, frames)
+
+
+def _attempt(job: Job, plan: Plan, follower: Follower, means: Means) -> Attempt:
+    outcome = follower.follow(means.executor, means.task_threads, means.progress)
+    faults = convergence.faults(outcome, plan.path, job.settings)
+    if isinstance(job.target, Model) and not (faults or plan.path.caveat):
+        with Workers(means.threads) as cpu:  # these checks have too few particles for a card
+            faults = equilibrium.faults(job.target, outcome, job.settings.seed, cpu)
+    return Attempt(plan, outcome, follower.film, faults)

@@ -1,0 +1,1 @@
+"""Targets that have no Hamiltonian: tilts of a score, and their rewards."""
