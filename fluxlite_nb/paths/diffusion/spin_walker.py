@@ -33,8 +33,8 @@ class SpinWalker(Walker):
     An Ising target is the tilt whose reward is all that p^γ leaves over, so the path ends on it
     exactly, whatever its couplings and fields, and whatever γ. A γ above 1 leads to states that
     the data never showed, where the score is guesswork: `cautious` leaves that part to the reward.
-    So it does with the field of the data, if the target's is weaker: the score would lead every
-    particle to one sign of the magnetisation, and no weight can make up for the other.
+    So it does with the field of the data, if the target's may be weaker: the score would lead
+    every particle to one sign of the magnetisation, and no weight can make up for the other.
     """
 
     states = 2
@@ -61,7 +61,8 @@ class SpinWalker(Walker):
         self.trained_on = self.score.trained_on
         if cautious and self.normalised:
             self.gamma = min(max(self.gamma, 0.0), 1.0)
-            if np.mean(wanted[1] + self.field) * trained[1] < LEAST_PULL * trained[1] ** 2:
+            pull = 0 if self.opaque else np.mean(wanted[1] + self.field)
+            if pull * trained[1] < LEAST_PULL * trained[1] ** 2:
                 self.score, trained = self.score.without_field(), (trained[0], 0.0)
         left = [want - self.gamma * have for want, have in zip(wanted, trained, strict=True)]
         left[1] = left[1] + self.field

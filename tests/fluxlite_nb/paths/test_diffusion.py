@@ -147,9 +147,11 @@ def test_a_score_from_a_field_finds_the_phase_that_its_data_lack():
     grid = lattice.square(8)
     score = fl.fit(lattice.reference(lattice.Ising(grid, 0.6, field=0.1), 2000, rng=0))
     target = lattice.Ising(grid, 0.6)
-    run = fl.sample(target, score, rng=0)
-    assert run.converged
-    assert misses(run, lattice.exact_log_z(target)) < 3.5
+    undo_field = fl.Reward(lambda x: -0.06 * x.sum(axis=1), changes=lambda x: 0.12 * x)
+    for same_law in (target, fl.Tilt(reward=undo_field)):
+        run = fl.sample(same_law, score, rng=0)
+        assert run.converged
+        assert misses(run, lattice.exact_log_z(target)) < 3.5
 
 
 @pytest.mark.parametrize(
