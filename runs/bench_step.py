@@ -3,6 +3,7 @@
 Run it as `python -m runs.bench_step`.
 """
 
+import collections
 import time
 import tracemalloc
 from functools import partial
@@ -14,31 +15,48 @@ import lattice
 from fluxlite_nb.controls.named import rule_for
 from fluxlite_nb.paths.diffusion.schemes import ExactDiffusion
 from fluxlite_nb.paths.diffusion.spin_walker import SpinWalker
+from fluxlite_nb.smc import driver
+from fluxlite_nb.smc.path import Swarm
+from lattice.runtime.threads import Workers
 from tests import twins
 
 SITE_UPDATES = 2**21  # in one step
-STEPS = 50
-ROUNDS = 3
+STEPS = 32
+ROUNDS = 2
 
 
 def target_on(side: int) -> lattice.Ising:
     return lattice.Ising(lattice.square(side), beta=0.45, field=0.2)
 
 
+def path_on(score: fl.PatchScore, side: int, control: str) -> ExactDiffusion:
+    walker = SpinWalker(target_on(side), score)
+    return ExactDiffusion(walker, rule_for(control, walker.regime), STEPS)
+
+
 def ours(score: fl.PatchScore, side: int, control: str, threads: int) -> float:
-    """Nanoseconds a site for a whole call of `fl.sample`, with θ adapting in 16 chains."""
+    """Nanoseconds a site for a step of the driver, with θ adapting in each of 16 chains."""
+    path = path_on(score, side, control)
+    with Workers(threads) as workers:
+        swarm = Swarm(0, range(16), SITE_UPDATES // side**2 // 16, workers)
+        clouds = driver.run(path, swarm, 0, driver.begin(path, swarm))
+        start = time.perf_counter()
+        collections.deque(clouds, maxlen=0)
+        return (time.perf_counter() - start) / (STEPS * swarm.size * side**2) * 1e9
+
+
+def whole_call(score: fl.PatchScore, side: int, control: str) -> float:
+    """The same for `fl.sample` on one thread, with its resampling, checks and Dataset."""
     particles = SITE_UPDATES // side**2 // 16
+    options = {"control": control, "particles": particles, "steps": STEPS, "threads": 1}
     start = time.perf_counter()
-    options = {"control": control, "particles": particles, "steps": STEPS, "threads": threads}
-    fl.sample(target_on(side), score, **options, finish=None, rng=0, progress=False)
+    fl.sample(target_on(side), score, **options, rng=0, progress=False)
     return (time.perf_counter() - start) / (STEPS * 16 * particles * side**2) * 1e9
 
 
 def numpy_twin(score: fl.PatchScore, side: int, site_updates: int) -> float:
-    """The same for the twin, which is spared resampling and the result."""
-    target, rng = target_on(side), np.random.default_rng(0)
-    walker = SpinWalker(target, score)
-    path = ExactDiffusion(walker, rule_for("vcg", walker.regime), STEPS)
+    """The same step in NumPy, for one chain."""
+    target, path, rng = target_on(side), path_on(score, side, "vcg"), np.random.default_rng(0)
     x = rng.choice(np.int8([-1, 1]), (site_updates // side**2, side, side))
     weight = np.full((1, len(x)), 1 / len(x))
     seen = twins.look(x, score, target, path.level(0))
@@ -55,7 +73,7 @@ def numpy_twin(score: fl.PatchScore, side: int, site_updates: int) -> float:
 
 def peak_bytes(score: fl.PatchScore, side: int) -> float:
     tracemalloc.start()
-    ours(score, side, "auto", 2)
+    whole_call(score, side, "heu")  # it holds one more array than any other
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / SITE_UPDATES
@@ -64,16 +82,17 @@ def peak_bytes(score: fl.PatchScore, side: int) -> float:
 def main() -> None:
     score = fl.fit(lattice.reference(lattice.Ising(lattice.square(16), 0.4), 4000, rng=0))
     cases = [("vcg", 1), ("vcg", 2), ("fkc", 1), ("heu", 1), ("auto", 1)]
-    print("| Lattice | NumPy | vcg | Gain | 2 threads | fkc | heu | auto | Bytes a site |")
-    print("|---" * 9 + "|")
+    print("| Side | NumPy | vcg | Gain | 2 threads | fkc | heu | auto | fl.sample | Bytes |")
+    print("|---" * 10 + "|")
     for side in (16, 23, 32, 64):
-        best = [min(ours(score, side, *case) for _ in range(ROUNDS)) for case in cases]
-        vcg, paired, fkc, heu, auto = best
+        vcg, paired, *others = (min(ours(score, side, *c) for _ in range(ROUNDS)) for c in cases)
         # The twin gets whichever batch suits its cache best.
-        twin = min(numpy_twin(score, side, size) for size in (2**15, 2**17))
+        twin = min(numpy_twin(score, side, size) for size in (2**16, 2**17, 2**18))
         print(
-            f"| {side}×{side} | {twin:.0f} | {vcg:.1f} | {twin / vcg:.1f}× | {vcg / paired:.2f}× "
-            f"| {fkc:.1f} | {heu:.1f} | {auto:.1f} | {peak_bytes(score, side):.0f} |"
+            f"| {side} | {twin:.0f} | {vcg:.1f} | {twin / vcg:.1f}× | {vcg / paired:.2f}× |",
+            *(f"{cost:.1f} |" for cost in (*others, whole_call(score, side, "vcg"))),
+            f"{peak_bytes(score, side):.0f} |",
+            flush=True,
         )
 
 

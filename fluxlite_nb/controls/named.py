@@ -104,7 +104,7 @@ class HEU:
 
 def rule_for(control: Any, regime: Regime) -> Rule:
     """The rule of a control given by name or as an object."""
-    if hasattr(control, "rule"):
+    if hasattr(control, "rule") and not isinstance(control, type):
         return control.rule(regime)
     if checks.choice("control", control, ("auto", "vcg", "fkc", "heu", "pr", "pg")) == "pr":
         return Rule((bases.anchor,), fixed=(0.0,))
