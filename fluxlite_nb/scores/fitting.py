@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import threadpool_limits
 
 import lattice
 from lattice import datasets
@@ -56,7 +57,8 @@ def fit(
     if model:
         theta[-1] = hamiltonian_coefficients(model)
     guess = np.zeros(used.sum())
-    with Workers(threads) as workers:
+    # These products are too thin for BLAS's threads, which crawl on a busy machine.
+    with Workers(threads) as workers, threadpool_limits(1, "blas"):
         for knot, a in enumerate(KNOTS[:-1] if model else KNOTS):
             clean = _draw(spins, data["weight"].values.ravel(), random)
             noisy = np.where(random.random(clean.shape, np.float32) < (1 - a) / 2, -clean, clean)
