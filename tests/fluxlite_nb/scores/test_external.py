@@ -127,5 +127,5 @@ def test_tensors_with_gradients_or_half_precision_will_do(role):
 
 
 def test_the_package_imports_no_network_library():
-    code = "import sys, fluxlite_nb.sampling; print({'torch', 'jax'} & set(sys.modules))"
+    code = "import sys, fluxlite_nb.running.sampling; print({'torch', 'jax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
