@@ -92,7 +92,7 @@ class SpinWalker(Walker):
         if self.probed and not level.sigma:  # whatever the probes missed
             x = self.values(state, swarm)
             strict += self.tilt.rewards(x) - x @ self.field - self.constant
-        reward = soften(strict, swarm.particles)
+        reward = soften(strict, swarm.particles) if self.opaque or self.probed else strict
         state["log_q"] = self.gamma * log_p + level.ramp * (reward if level.sigma else strict)
         state["source"] = self.gamma * log_p_rate + level.ramp_rate * reward
         state["reward_rate"] = level.ramp_rate * reward
