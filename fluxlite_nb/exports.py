@@ -10,6 +10,8 @@ from lattice import cells
 from lattice.datasets import SAMPLE_DIMS
 from lattice.runtime import checks, streams
 
+from .smc.resampling import systematic
+
 LEAST_DRAWS = 1000  # in all, so that rounding the weights to whole draws moves no mean much
 PER_DRAW = ("energy", "magnetization", "reward")
 
@@ -65,11 +67,9 @@ def resampled(result: xr.Dataset, count: int, rng: streams.Seed = 0) -> tuple[ND
     order = np.arange(weight.size).reshape(weight.shape)
     if origin is not None:
         order = np.take_along_axis(order, np.argsort(origin, axis=1, kind="stable"), axis=1)
-    order = order[weight.ravel()[order] > 0]
     offset = np.random.default_rng(streams.resolve_seed(rng)).uniform(1e-6, 1 - 1e-6)
-    teeth = (offset + np.arange(count)) / count
-    chosen = np.searchsorted(np.cumsum(weight.ravel()[order])[:-1], teeth)
-    return np.unravel_index(order[chosen], weight.shape)
+    chosen = systematic(weight.ravel()[order], offset, count)
+    return np.unravel_index(order.ravel()[chosen], weight.shape)
 
 
 def one_result(result: Any) -> xr.Dataset:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
-from ..paths.diffusion.schemes import SIGMA_MAX
+from ..paths.diffusion.schemes import exact_level
 from ..paths.diffusion.walker import Level
 from ..smc.path import START, Floats, Move, Path, State, Swarm
 from ..smc.resampling import normalise
@@ -154,13 +154,11 @@ class ExactListed(ListedDiffusion):
 
     This is the weight q'(x')·B(x | x')/(q(x)·F(x' | x)) with the best backward kernel B, which
     only a listed chain can afford. It holds for one-way rates, and tends to exp(dt·(g⁰ + div Q)).
-    θ comes from the listed law, never from the particles. The grid is even in a = e^(−σ).
+    θ comes from the listed law, never from the particles.
     """
 
     def level(self, step: float) -> Level:
-        first, ramp = np.exp(-SIGMA_MAX), step / self.steps
-        a = 1 - (1 - first) * (1 - ramp)
-        return Level(abs(np.log(a)), ramp, a / (1 - first))
+        return exact_level(step / self.steps)
 
     def _weighted(self, step: int, clouds: Floats) -> list[Transition]:
         middle, last = self.level(step + 0.5), step + 1 == self.steps

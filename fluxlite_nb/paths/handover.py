@@ -109,6 +109,6 @@ def _safe_leg(
         weight = outcome.chain_weight[0]
         variance = np.log(np.maximum(weight, 1e-300)).var()
         if variance <= LEG_VARIANCE:
-            start = Start(beta, outcome.values[0, systematic(weight, 0.5)])
+            start = Start(beta, outcome.values[0, systematic(weight, 0.5, len(weight))])
             return replace(path, frozen=Frozen.of(outcome.history)), start
         beta *= np.clip(np.sqrt(LEG_VARIANCE / variance), 0.3, 0.8)

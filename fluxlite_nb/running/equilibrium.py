@@ -14,6 +14,7 @@ from ..smc import driver
 from ..smc.outcome import Outcome, collect
 from ..smc.path import Swarm
 from ..smc.planning import CHECK
+from ..smc.resampling import systematic
 
 DRIFT_PARTICLES, DRIFT_SWEEPS = 256, 6
 MOST_DRIFT = 3.4  # standard errors; a healthy run exceeds it less than once in 300 times
@@ -31,8 +32,7 @@ def faults(model: Model, outcome: Outcome, seed: int, workers: Workers) -> list[
 def _drift(model: Model, outcome: Outcome, swarm: Swarm) -> str | None:
     """Sweeps that keep the target must not move any mean."""
     count = min(DRIFT_PARTICLES, 2 * outcome.weight.size)
-    comb = (np.arange(count) + 0.5) / count
-    chosen = np.unravel_index(np.searchsorted(outcome.weight.cumsum(), comb), outcome.weight.shape)
+    chosen = np.unravel_index(systematic(outcome.weight, 0.5, count), outcome.weight.shape)
     family = chosen[0] * outcome.origin.shape[1] + outcome.origin[chosen]
     spins = np.ascontiguousarray(outcome.values[chosen], model.values.dtype)
     before = _measured(model, spins)

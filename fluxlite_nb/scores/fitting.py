@@ -14,6 +14,7 @@ from lattice.runtime.blocks import pack
 from lattice.runtime.threads import Workers
 
 from ..smc.path import Floats
+from ..smc.resampling import systematic
 from .families import FEATURES, ODD
 from .patch import PatchScore, evaluate, require_torus
 
@@ -112,9 +113,7 @@ def _origin(data: xr.Dataset, trained_on: Any) -> tuple[lattice.Graph, lattice.I
 
 def _draw(spins: NDArray[Any], weight: Floats, random: np.random.Generator) -> NDArray[np.int8]:
     """Samples [B, n] in proportion to their weights: enough for one knot."""
-    size = -(-SITES_PER_KNOT // spins.shape[1])
-    comb = (random.random() + np.arange(size)) / size * weight.sum()
-    spins = spins[np.searchsorted(np.cumsum(weight), comb).clip(max=len(weight) - 1)]
+    spins = spins[systematic(weight, random.random(), -(-SITES_PER_KNOT // spins.shape[1]))]
     if not (np.abs(spins) == 1).all():
         raise ValueError(f"spins must be -1 or 1, got {spins[np.abs(spins) != 1][0]}")
     return spins.astype(np.int8)

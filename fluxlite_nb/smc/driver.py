@@ -10,7 +10,7 @@ from lattice.runtime import streams
 
 from ..calls import naming_step
 from .path import RESAMPLE, Floats, Move, Path, State, Swarm
-from .resampling import effective_fraction, normalise, systematic
+from .resampling import ancestors_of, effective_fraction, normalise, offspring
 
 
 class Cloud(NamedTuple):
@@ -82,16 +82,17 @@ def _weigh(cloud: Cloud, move: Move) -> Cloud:
 def _resample(cloud: Cloud, path: Path, swarm: Swarm, threshold: float) -> Cloud:
     """Resample the chains whose ESS/N is under `threshold`."""
     due = cloud.notes["ess"] < threshold
-    parent = _own_indices(swarm)
-    cloud = cloud._replace(parent=parent, notes={**cloud.notes, "resampled": due})
+    cloud = cloud._replace(parent=_own_indices(swarm), notes={**cloud.notes, "resampled": due})
     if not due.any():
         return cloud
     offsets = streams.uniforms(swarm.keys(cloud.step, RESAMPLE)[:: swarm.particles])
-    for chain in np.flatnonzero(due):
-        parent[chain] = systematic(np.exp(cloud.log_weight[chain]), offsets[chain])
-    flat = parent + swarm.particles * np.arange(len(parent))[:, None]
+    children = np.ones(swarm.shape, np.intp)
+    children[due] = offspring(np.exp(cloud.log_weight[due]), offsets[due], swarm.particles)
+    ancestors = ancestors_of(children)
+    parent = ancestors.reshape(swarm.shape) % swarm.particles
     return cloud._replace(
-        state=path.select(cloud.state, flat.ravel()),
+        state=path.select(cloud.state, ancestors),
+        parent=parent,
         log_weight=np.where(due[:, None], -np.log(swarm.particles), cloud.log_weight),
         origin=np.take_along_axis(cloud.origin, parent, axis=1),
     )

@@ -23,16 +23,25 @@ def effective_fraction(weight: Floats) -> Floats:
     return np.minimum(1 / (weight.shape[-1] * np.square(weight).sum(axis=-1)), 1)
 
 
-def systematic(weight: Floats, offset: float) -> NDArray[np.intp]:
-    """Ancestors for one chain: the particles under a comb shifted by `offset`, in [0, 1).
+def offspring(weight: Floats, offset: float | Floats, draws: int) -> NDArray[np.intp]:
+    """How many teeth fall on each particle, of a comb of `draws` shifted by `offset` in [0, 1)."""
+    cumulative = np.cumsum(weight, axis=-1)
+    total = cumulative[..., -1:]
+    below = np.ceil(cumulative * (draws / total) - np.asarray(offset)[..., None])
+    below[cumulative == total] = draws  # whatever the rounding, from the last live one on
+    return np.diff(np.minimum(below, draws), prepend=0).astype(np.intp)
+
+
+def systematic(weight: Floats, offset: float, draws: int) -> NDArray[np.intp]:
+    """The flat indices, in order, of `draws` particles taken in proportion to `weight`."""
+    return np.repeat(np.arange(weight.size), offspring(weight.ravel(), offset, draws))
+
+
+def ancestors_of(children: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Flat ancestors for these numbers of `children` [chain, particle].
 
     A particle that survives keeps its place, so that few have to be copied.
     """
-    size = len(weight)
-    cumulative = np.cumsum(weight)
-    below = np.ceil(cumulative * (size / cumulative[-1]) - offset)
-    below[cumulative == cumulative[-1]] = size  # whatever the rounding, from the last live one on
-    children = np.diff(np.minimum(below, size), prepend=0).astype(np.intp)
-    ancestors = np.arange(size)
+    ancestors, children = np.arange(children.size), children.ravel()
     ancestors[children == 0] = np.repeat(ancestors, np.maximum(children - 1, 0))
     return ancestors

@@ -1,5 +1,6 @@
 """The diffusion path q ∝ p_σ^γ·e^(ramp·r) under uniform noise, in two schemes."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,13 @@ from .walker import Level, Rates, Walker
 
 SIGMA_MAX = 4.0
 PAPER_SIGMA_MAX = 10.0
+
+
+def exact_level(ramp: float) -> Level:
+    """The point at this share of the exact scheme's grid, which is even in a = e^(−σ)."""
+    first = np.exp(-SIGMA_MAX)
+    a = 1 - (1 - first) * (1 - ramp)
+    return Level(abs(np.log(a)), ramp, a / (1 - first))
 
 
 class Frozen(NamedTuple):
@@ -44,9 +52,9 @@ class DiffusionPath(Path):
         if not self.rule.weighted:
             self.caveat = "control 'pg' carries no weights, so it is biased: use another control"
 
+    @abstractmethod
     def level(self, step: int) -> Level:
         """Where the path is after `step` steps."""
-        raise NotImplementedError
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         return self.walker.select(state, ancestors)
@@ -85,16 +93,14 @@ class DiffusionPath(Path):
 class ExactDiffusion(DiffusionPath):
     """Weighs each step as the importance-sampling move that it is, so Z is unbiased.
 
-    A coarse grid or a poor score then costs variance alone. The grid is even in a = e^(−σ).
+    A coarse grid or a poor score then costs variance alone.
     """
 
     mixing: float = 1.0
     frozen: Frozen | None = None
 
     def level(self, step: int) -> Level:
-        first, ramp = np.exp(-SIGMA_MAX), step / self.steps
-        a = 1 - (1 - first) * (1 - ramp)
-        return Level(abs(np.log(a)), ramp, a / (1 - first))
+        return exact_level(step / self.steps)
 
     def start(self, swarm: Swarm) -> Move:
         state = self.walker.draw(swarm)

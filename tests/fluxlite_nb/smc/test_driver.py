@@ -79,7 +79,7 @@ def test_a_weight_of_zero_is_ordinary():
 
 @pytest.mark.parametrize("offset", [0, 0.5, np.nextafter(1, 0)])
 def test_resampling_never_picks_a_weightless_last_particle(offset):
-    ancestors = systematic(np.array([0.1] * 10 + [0]), offset)
+    ancestors = systematic(np.array([0.1] * 10 + [0]), offset, 11)
     assert len(ancestors) == 11
     assert set(ancestors) == set(range(10))
 
@@ -87,6 +87,6 @@ def test_resampling_never_picks_a_weightless_last_particle(offset):
 def test_resampling_rounds_each_expected_count_up_or_down_without_bias():
     weight = np.random.default_rng(0).dirichlet(np.full(20, 0.3))
     offsets = (np.arange(1000) + 0.5) / 1000
-    counts = np.array([np.bincount(systematic(weight, u), minlength=20) for u in offsets])
+    counts = np.array([np.bincount(systematic(weight, u, 20), minlength=20) for u in offsets])
     assert (abs(counts - 20 * weight) < 1).all()
     np.testing.assert_allclose(counts.mean(axis=0), 20 * weight, atol=1e-3)
