@@ -9,9 +9,9 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
-from distilbert import Networks
 
 import fluxlite_nb as fl
+from runs.distilbert import Networks
 
 LENGTH, PARTICLES, STEPS = 128, 8, 6
 

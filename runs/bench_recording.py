@@ -1,6 +1,6 @@
 """What recording a frame every 25 steps costs a steered run, in time and on disk.
 
-Run from the repository's root: python runs/bench_recording.py
+Run it as `python -m runs.bench_recording`.
 """
 
 import tempfile

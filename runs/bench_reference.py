@@ -1,7 +1,7 @@
 """Time `lattice.reference` beside mcising's Swendsen–Wang, and print Markdown tables.
 
     pip install -e ".[bench]"
-    python runs/bench_reference.py
+    python -m runs.bench_reference
 
 Each figure is the best wall-clock time of a few runs, divided by the sweeps that were asked for.
 Ours is the whole call, with its set-up, measurements, checks and Dataset. mcising's is its bare

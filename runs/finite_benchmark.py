@@ -2,9 +2,9 @@
 
 import numpy as np
 import xarray as xr
-from experiment import geometric_mean, options, panels, save, style
 
 import fluxlite_nb as fl
+from runs.experiment import geometric_mean, options, panels, save, style
 
 # The spread of the reward or the exponent γ, and D-VCG's damping.
 REGIMES = {

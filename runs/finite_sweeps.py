@@ -2,10 +2,10 @@
 
 import numpy as np
 import xarray as xr
-from experiment import geometric_mean, options, panels, save, style
-from finite_benchmark import METRICS, REGIMES, measure
 
 import fluxlite_nb as fl
+from runs.experiment import geometric_mean, options, panels, save, style
+from runs.finite_benchmark import METRICS, REGIMES, measure
 
 SAMPLERS = ["pg", "fkc", "pr", "heu", "vcg", "den", "auto", "independent"]
 STRENGTHS = [1 / 3, 2 / 3, 1, 4 / 3]

@@ -5,10 +5,10 @@ The paper's music model is not used: the prior is a stand-in, and its scores are
 """
 
 import numpy as np
-from experiment import options
 from scipy import special
 
 import fluxlite_nb as fl
+from runs.experiment import options
 
 STATES, SIGMA_Y, PARTICLES = 129, 0.1, 8
 SAMPLERS = [

@@ -7,10 +7,10 @@ import functools
 
 import numpy as np
 import xarray as xr
-from experiment import options, panels, save, style
 
 import fluxlite_nb as fl
 import lattice
+from runs.experiment import options, panels, save, style
 
 REWARDS = [0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4]  # β_r = β·field
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import xarray as xr
-from experiment import options, panels, save, style
-from score_bias import CHAIN, TARGET
 
 import fluxlite_nb as fl
+from runs.experiment import options, panels, save, style
+from runs.score_bias import CHAIN, TARGET
 
 SAMPLERS = ["fkc", "heu", "vcg", "den", "auto", "independent"]
 PARTICLES = [64, 256, 1024, 4096]

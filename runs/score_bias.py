@@ -5,11 +5,11 @@ Exact weights have none.
 
 import numpy as np
 import xarray as xr
-from experiment import geometric_mean, options, panels, save, style
 
 import fluxlite_nb as fl
 from fluxlite_nb.finite.graphs import one_site_graph
 from fluxlite_nb.finite.schemes import PAPER_HORIZON
+from runs.experiment import geometric_mean, options, panels, save, style
 
 # No state is very rare, so that D-FKC's time step adds next to no bias of its own.
 CHAIN = fl.FiniteChain(np.random.default_rng(0).uniform(0.1, 1, (3, 3, 3)))

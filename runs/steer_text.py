@@ -6,10 +6,10 @@ Needs PyTorch and transformers, which downloads both models on first use.
 from itertools import combinations
 
 import numpy as np
-from distilbert import Networks
-from experiment import options
 
 import fluxlite_nb as fl
+from runs.distilbert import Networks
+from runs.experiment import options
 
 BEGINNINGS = ["the movie was long and", "the worst thing about this hotel is", "my dinner was"]
 

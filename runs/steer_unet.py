@@ -5,11 +5,11 @@ Needs PyTorch. The network is kept in the output folder, and a later run reuses 
 """
 
 import torch
-import unet
-from experiment import options
 
 import fluxlite_nb as fl
 import lattice
+from runs import unet
+from runs.experiment import options
 
 TRAIN_BETA = 0.4
 TARGETS = [(0.3, 0.0), (0.45, 0.0), (0.45, 0.2)]  # β and h

@@ -2,15 +2,12 @@
 
 import importlib
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fluxlite_nb as fl
 import lattice
-
-RUNS = Path(__file__).parents[2] / "runs"
 
 
 @pytest.fixture
@@ -20,9 +17,8 @@ def script(monkeypatch, tmp_path):
             pytest.importorskip(library)
         if needs:
             sys.modules["torch"].set_num_threads(1)
-        monkeypatch.syspath_prepend(RUNS)
         monkeypatch.setattr(sys, "argv", [name, "--quick", "-o", str(tmp_path)])
-        return importlib.import_module(name)
+        return importlib.import_module(f"runs.{name}")
 
     return load
 

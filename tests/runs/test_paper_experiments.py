@@ -2,22 +2,18 @@
 
 import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.image import imread
 
-RUNS = Path(__file__).parents[2] / "runs"
-
 
 @pytest.fixture
 def results_of(tmp_path, monkeypatch):
     def run(name):
-        monkeypatch.syspath_prepend(RUNS)
         monkeypatch.setattr(sys, "argv", [name, "--quick", "-o", str(tmp_path / "new")])
-        runpy.run_path(str(RUNS / f"{name}.py"), run_name="__main__")
+        runpy.run_module(f"runs.{name}", run_name="__main__")
         assert imread(tmp_path / "new" / f"{name}.png").std() > 0
         return xr.load_dataset(tmp_path / "new" / f"{name}.nc")
 
