@@ -1,0 +1,1 @@
+"""Times every feature at several sizes, and flags what costs more than it should."""
