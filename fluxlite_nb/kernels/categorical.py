@@ -45,7 +45,7 @@ def _exponentiate(weights: Any, top: np.float32, totals: Any) -> None:
 
 
 @formula
-def _find(weights: Any, goal: float) -> tuple[int, float]:
+def find(weights: Any, goal: float) -> tuple[int, float]:
     """Where the running sum passes `goal`, never at a weight of 0, and what is left of `goal`."""
     found, left = 0, goal
     for index in range(len(weights)):
@@ -73,5 +73,5 @@ def _draw(logits: Any, top: Any, rows: Any, uniforms: Any, tokens: Any, log_tota
             total = totals.sum()
         log_total[i] = top[row] + np.log(total)
         for k in range(uniforms.shape[1]):
-            lane, left = _find(totals[0], uniforms[i, k] * total)
-            tokens[i, k] = _find(weights[:, lane], left)[0] * LANES + lane
+            lane, left = find(totals[0], uniforms[i, k] * total)
+            tokens[i, k] = find(weights[:, lane], left)[0] * LANES + lane

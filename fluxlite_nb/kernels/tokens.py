@@ -1,45 +1,95 @@
-"""Loops over the neighbours of tokens `x` [B, n].
+"""Reads the neighbourhoods of tokens `x` [particle, site] out of tables, as a network gives them.
 
-A site's neighbours are its other tokens in order, so arrays over them are [B, n, states − 1].
+A site's neighbours are its other tokens, in order. The lanes are `LANES` consecutive sites, counted
+through all particles, so the cost of an edge is the same for any vocabulary and any shape. They
+take `TILE` neighbours at a time, so that nothing as large as a table is ever made.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lattice.runtime.jit import formula, kernel
+from lattice.runtime.blocks import LANES, cast, load, store
+from lattice.runtime.jit import borrowing_formula, formula, kernel
 
+TILE = 64
 FLOOR = 0.25  # half a step takes at most half of a token's chance, under a truly noised law
 
 
-@kernel
-def others(per_token: Any, x: Any) -> Any:
-    """[B, n, states] without the entries of the current tokens, and those entries as [B, n]."""
-    kept = np.empty((*x.shape, per_token.shape[2] - 1), np.float32)
-    current = np.empty(x.shape, np.float32)
-    for b, site in np.ndindex(x.shape):
-        token = x[b, site]
-        current[b, site] = per_token[b, site, token]
-        for other in range(kept.shape[2]):
-            kept[b, site, other] = per_token[b, site, other + (other >= token)]
-    return kept, current
+class Table(NamedTuple):
+    """A function of the state: setting a site to v changes it by `values[v] − values[current]`."""
+
+    values: NDArray[np.float32]
+    """[row, site, token]. It may be a network's own output, so nothing writes to it."""
+    rows: NDArray[np.intp]
+    """The row of each particle."""
+    limit: Any
+    """Changes are cut to ±limit."""
+
+    @classmethod
+    def of(cls, values: NDArray[Any], rows: NDArray[np.intp], limit: Any = np.inf) -> "Table":
+        """A table in the types that the loops are compiled for."""
+        values = np.ascontiguousarray(values, np.float32).view()
+        values.flags.writeable = False
+        return cls(values, rows, np.float32(limit))
+
+
+@borrowing_formula
+def seat(x: Any, block: int, seats: Any) -> int:
+    """Set each lane's (particle, site, token), and count the lanes. Spare ones repeat the last."""
+    particle, site = divmod(block * LANES, x.shape[1])
+    used = min(LANES, x.size - block * LANES)
+    for lane in range(LANES):
+        seats[lane, 0], seats[lane, 1], seats[lane, 2] = particle, site, x[particle, site]
+        if lane + 1 < used:
+            particle, site = (particle, site + 1) if site + 1 < x.shape[1] else (particle + 1, 0)
+    return used
+
+
+@borrowing_formula
+def _level(row: Any, token: int) -> np.float32:
+    """What changes are counted from. A score may rule out even the current token."""
+    return row[token] if row[token] > -np.inf else np.float32(0)
+
+
+@borrowing_formula
+def gather(table: Table, seats: Any, first: int, count: int, tile: Any) -> None:
+    """Copy `count` neighbours from `first` into `tile` [TILE + 1, lane]; the current token last."""
+    start, one = np.uint64(first), np.uint64(1)  # unsigned, so that no index is tested for its sign
+    for lane in range(LANES):
+        row, token = table.values[table.rows[seats[lane, 0]], seats[lane, 1]], seats[lane, 2]
+        tile[TILE, lane] = _level(row, token)
+        if first <= token < first + count:
+            for k in range(np.uint64(count)):
+                tile[k, lane] = row[start + k + np.uint64(start + k >= token)]
+        else:
+            shifted = start + one * np.uint64(token < first)
+            for k in range(np.uint64(count)):
+                tile[k, lane] = row[shifted + k]
+
+
+@formula
+def change_at(tile: Any, k: int, limit: Any) -> Any:
+    """The change towards neighbour `k` of a tile."""
+    return np.minimum(np.maximum(load(tile, k) - load(tile, TILE), -limit), limit)
 
 
 @kernel
-def potts_terms(links: Any, bonds: Any, field: Any, x: Any) -> Any:
-    """Σ bond·[x_i = x_j] + Σ field[i, x_i] as [B], and its changes. `bonds` follow `links`."""
-    totals, local = np.zeros(len(x)), np.empty(field.shape[1])
-    changes = np.empty((*x.shape, len(local) - 1), np.float32)
-    for b, site in np.ndindex(x.shape):
-        for token in range(len(local)):
-            local[token] = field[site, token]
-        for k in range(links.start[site], links.start[site + 1]):
-            local[x[b, links.neighbours[k]]] += bonds[k]
-        token = x[b, site]
-        totals[b] += (local[token] + field[site, token]) / 2  # each bond is met at both ends
-        for other in range(changes.shape[2]):
-            changes[b, site, other] = local[other + (other >= token)] - local[token]
-    return totals, changes
+def sum_odds(first: int, last: int, table: Table, x: Any, totals: Any) -> None:
+    """Σ e^change over each site's tokens, its own included, as [block, lane]."""
+    others = table.values.shape[2] - 1
+    seats, tile = np.empty((LANES, 3), np.uint32), np.empty((TILE + 1, LANES), np.float32)
+    for block in range(first, last):
+        seat(x, block, seats)
+        total = cast(1, np.float64)
+        for start in range(0, others, TILE):
+            count, part = min(TILE, others - start), cast(0, np.float32)
+            gather(table, seats, start, count, tile)
+            for k in range(count):
+                part += np.exp(change_at(tile, k, table.limit))
+            total += cast(part, np.float64)
+        store(totals, block, cast(total, np.float32))
 
 
 @formula
@@ -48,15 +98,35 @@ def _carried(chance: float, growth: float, states: int) -> float:
 
 
 @kernel
-def carried_chances(odds: Any, total: Any, x: Any, y: Any, dt: float) -> Any:
-    """P(x_i)·P(y_i) as [B, n], where P is a site's law given the rest of x, with `dt` less noise.
+def carried_chances(table: Table, totals: Any, x: Any, y: Any, dt: float) -> Any:
+    """P(x_i)·P(y_i) as [particle, site], where P is a site's law given the rest of x.
 
-    `odds` are e^ℓ at x, and `total` is 1 plus their sum at each site.
+    P has `dt` less noise than `table`, which holds ℓ at x and has the `totals` of `sum_odds`.
     """
-    growth, states = np.expm1(dt), odds.shape[2] + 1
+    growth, states = np.expm1(dt), table.values.shape[2]
     chances = np.empty(x.shape, np.float32)
-    for b, site in np.ndindex(x.shape):
-        here, there, chance = x[b, site], y[b, site], 1 / total[b, site]
-        other = chance if here == there else chance * odds[b, site, there - (there > here)]
-        chances[b, site] = _carried(chance, growth, states) * _carried(other, growth, states)
+    for particle in range(len(x)):
+        for site in range(x.shape[1]):
+            here = there = 1 / np.float64(totals[particle, site])
+            if y[particle, site] != x[particle, site]:
+                row = table.values[table.rows[particle], site]
+                change = row[y[particle, site]] - _level(row, x[particle, site])
+                there *= np.exp(min(max(change, -table.limit), table.limit))
+            carried = _carried(here, growth, states) * _carried(there, growth, states)
+            chances[particle, site] = carried
     return chances
+
+
+@kernel
+def potts_terms(links: Any, bonds: Any, states: int, x: Any) -> Any:
+    """Σ bond·[x_i = x_j] as [particle], and as a table's values. `bonds` follow `links`."""
+    totals, values = np.zeros(len(x)), np.zeros((*x.shape, states), np.float32)
+    for particle in range(len(x)):
+        total = 0.0
+        for site in range(x.shape[1]):
+            for k in range(links.start[site], links.start[site + 1]):
+                token = x[particle, links.neighbours[k]]
+                values[particle, site, token] += bonds[k]
+                total += bonds[k] * (token == x[particle, site])
+        totals[particle] = total / 2  # each bond is met at both ends
+    return totals, values

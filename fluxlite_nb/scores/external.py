@@ -12,7 +12,7 @@ from lattice.models import Model
 from lattice.runtime import checks
 
 from ..calls import Call, batch_limit, distinct_batches, name_of, require_function
-from ..kernels.tokens import others
+from ..kernels.tokens import Table
 
 SLACK = 0.02  # what half precision may do to a number near 1
 
@@ -88,22 +88,33 @@ class ExternalScore:
     def _redraws(self) -> float:
         return 1.0 if self.rate is None else self.rate * self.states
 
-    def log_ratios(self, x: NDArray[Any], sigma: float) -> NDArray[np.float32]:
-        """ℓ towards each site's other tokens, as [B, n, states − 1]."""
+    def log_ratios(self, x: NDArray[Any], sigma: float, lasting: bool = True) -> Table:
+        """ℓ of the states `x`. Unless it must be `lasting`, the next call of `fn` may spoil it."""
         sigma = self.within_range(sigma)
+        own_sigma = np.clip(sigma / self._redraws, *self.sigma_range)
+        batches = list(distinct_batches(x, batch_limit(self.batch, self.sites, self.states)))
+        ends = np.cumsum([0] + [len(batch.x) for batch in batches])
+        if len(batches) == 1 and not lasting:
+            values = self._checked(batches[0].x, own_sigma)
+        else:
+            values = np.empty((ends[-1], self.sites, self.states), np.float32)
+            for first, batch in zip(ends, batches, strict=False):
+                values[first : first + len(batch.x)] = self._checked(batch.x, own_sigma)
+        rows = np.empty(len(x), np.intp)
+        for first, batch in zip(ends, batches, strict=False):
+            rows[batch.members] = first + batch.rows
+        # No law with this much noise has a larger ratio, so the limit can only help.
+        return Table.of(values, rows, math.log1p(self.states / math.expm1(sigma)))
+
+    def _checked(self, x: NDArray[Any], sigma: float) -> NDArray[Any]:
         meaning = "log ratios that are 0 at the current token"
         call = Call(self.fn, "score", meaning, ((self.sites, self.states),))
-        ratios = np.empty((*x.shape, self.states - 1), np.float32)
-        # No law with this much noise has a larger ratio, so the bound can only help.
-        bound = math.log1p(self.states / math.expm1(sigma))
-        own_sigma = np.clip(sigma / self._redraws, *self.sigma_range)
-        for batch in distinct_batches(x, batch_limit(self.batch, self.sites, self.states)):
-            given, current = others(call(batch.x, np.full(len(batch.x), own_sigma)), batch.x)
-            if (strays := current[(abs(current) > SLACK) & (current > -np.inf)]).size:
-                found = f"gave {strays[0]:.3g} at a current token, as ratios or probabilities would"
-                raise call.fault(found, len(given))
-            ratios[batch.members] = given[batch.rows]
-        return np.clip(ratios, -bound, bound, out=ratios)
+        given = call(x, np.full(len(x), sigma))
+        current = np.take_along_axis(given, x[..., None], axis=2)
+        if (strays := current[(abs(current) > SLACK) & (current > -np.inf)]).size:
+            found = f"gave {strays[0]:.3g} at a current token, as ratios or probabilities would"
+            raise call.fault(found, len(x))
+        return given
 
     def __repr__(self) -> str:
         return f"ExternalScore({name_of(self.fn)}, shape={self.shape}, states={self.states})"

@@ -68,6 +68,13 @@ class Tilt:
             return np.zeros((*x.shape, len(values)), np.float32)
         return per_value(self.checked.site_changes(x, values), x, values)
 
+    def change_table(self, x: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float32] | None:
+        """`changes` up to a constant at each site: one row if all states share it, None for 0."""
+        if self.checked is None or self.checked.changes == "none":
+            return None
+        guess = self.checked.changes
+        return guess.table[None] if isinstance(guess, TableChanges) else self.changes(x, values)
+
     def flips(self, spins: NDArray[Any]) -> NDArray[np.float32]:
         """The change in r when one of the ±1 `spins` flips, as [B, n]."""
         if self.checked is None:

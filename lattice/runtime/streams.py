@@ -47,6 +47,7 @@ def derive(key: ArrayLike, *labels: ArrayLike) -> NDArray[np.uint64]:
     return np.asarray(key, np.uint64)
 
 
+@formula
 def uniforms(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
     """One float64 in (0, 1) for each key."""
     return ((keys >> np.uint64(12)) + 0.5) * 2.0**-52

@@ -1,107 +1,46 @@
-"""Jumps between any number of tokens under uniform noise, in NumPy.
-
-Arrays of edges are [site, other token], where the sites of all particles follow one another. They
-are taken a piece at a time, so that the temporaries stay in the cache.
-"""
-
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+"""The chances F and B of a step between tokens, found by the compiled loop."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.runtime import streams
+from lattice.runtime.blocks import LANES, count_blocks
 
-from ...kernels import edges
-from ...kernels.edges import TINY, Edge
-from ...smc.path import Floats, State
+from ...kernels.jumps import Jumps, Step, jump_kernel
+from ...smc.path import Floats, State, Swarm
+from .token_terms import neighbourhood
 from .walker import Rates
 
-PIECE = 2**14  # edges
-CHANGES = ("score", "reward", "energy", "drift")  # in the state, unless they are 0
+BACKWARDS = np.empty(0, np.uint64)
 
 
-class Piece(NamedTuple):
-    """Some sites' edges, with each basis's rates and their weighted sum, out and back."""
-
-    sites: slice
-    edge: Edge
-    each: list[tuple[Any, Any]]
-    out: NDArray[np.float32]
-    back: NDArray[np.float32]
-
-
-def _pieces(state: State, rates: Rates, gamma: float) -> Iterator[Piece]:
-    particles, sites, choices = state["score"].shape
-    per_chain, kappa = particles // len(rates.theta), 1 / (choices + 1)
-    centred = state["source"] - rates.centre.repeat(per_chain)
-    numbers = np.vstack([centred, rates.theta.T.repeat(per_chain, axis=1)], dtype=np.float32)
-    flat = {name: state[name].reshape(-1, choices) for name in CHANGES if name in state}
-    size = max(1, PIECE // choices)
-    for first in range(0, particles * sites, size):
-        span = slice(first, min(first + size, particles * sites))
-        owners = slice(first // sites, (span.stop - 1) // sites + 1)
-        own = numbers[:, owners].repeat(sites, axis=1)[:, first % sites :, None]
-        source, *theta = own[:, : span.stop - first]
-        changes: Any = [flat[name][span] if name in flat else np.float32(0) for name in CHANGES]
-        edge = edges.make_edge(changes, source, gamma, kappa)
-        reverse = edges.reverse(edge)
-        each = [(basis(edge), basis(reverse)) for basis in rates.bases]
-        # A site mixes as fast as a spin does, however many tokens it may go to.
-        out, back = edges.mixing_rates(edge, 2 * kappa * rates.mixing)
-        for coefficient, (basis_out, basis_back) in zip(theta, each, strict=True):
-            out += coefficient * basis_out
-            back += coefficient * basis_back
-        yield Piece(span, edge, each, out, back)
-
-
-def _chances(out: NDArray[Any], back: NDArray[Any], dt: float) -> tuple[Any, Any, Any]:
-    """For each site, the chances of leaving and of staying, and each token's share of the first."""
-    total = np.einsum("sv->s", out)
-    shares = out / (total[:, None] + TINY)
-    return *edges.flip_chances(total, np.einsum("sv,sv->s", shares, back), float(dt)), shares
-
-
-def propose(state: State, rates: Rates, gamma: float, keys: NDArray[np.uint64]) -> Floats:
+def propose(state: State, rates: Rates, gamma: float, step: int, swarm: Swarm) -> Floats:
     """Move all sites at once, and return the log chance of that move."""
-    x = state["tokens"]
-    uniforms = streams.uniforms(streams.derive(keys[:, None], np.arange(x.shape[1]))).ravel()
-    moved, chances = x.flatten(), np.empty(x.size, np.float32)
-    for piece in _pieces(state, rates, gamma):
-        leave, stay, shares = _chances(piece.out, piece.back, rates.dt)
-        leaves = np.flatnonzero(uniforms[piece.sites] < leave)
-        # Given that a site leaves, its number over `leave` is uniform again.
-        cumulative = shares[leaves].cumsum(axis=1, dtype=float)
-        goal = uniforms[piece.sites][leaves] / leave[leaves] * cumulative[:, -1]
-        other = (cumulative[:, :-1] < goal[:, None]).sum(axis=1)
-        tokens = moved[piece.sites]
-        tokens[leaves] = other + (other >= tokens[leaves])
-        stay[leaves] = leave[leaves] * shares[leaves, other]
-        chances[piece.sites] = stay
-    state["previous"], state["tokens"] = x, moved.reshape(x.shape)
-    return _log_product(chances, len(x))
+    state["previous"] = np.empty_like(state["tokens"])
+    found = _jump(state, rates, gamma, swarm.keys(step), swarm)
+    state["previous"], state["tokens"] = state["tokens"], found.goal
+    return np.log(found.chance).sum(axis=1, dtype=float)
 
 
-def weigh(state: State, rates: Rates, gamma: float) -> Floats:
+def weigh(state: State, rates: Rates, gamma: float, swarm: Swarm) -> Floats:
     """The log chance that the time-reversed rates undo the last move. Sets `divergence`."""
-    x, previous = state["tokens"].ravel(), state["previous"].ravel()
-    chances = np.empty(x.size, np.float32)
-    divergences = np.empty((len(rates.bases), x.size), np.float32)
-    for piece in _pieces(state, rates, gamma):
-        for basis, (out, back) in enumerate(piece.each):
-            divergences[basis, piece.sites] = np.einsum(
-                "sv->s", edges.divergence(piece.edge, out, back)
-            )
-        out, back = edges.time_reversed(piece.edge, piece.out, piece.back)
-        leave, stay, shares = _chances(out, back, rates.dt)
-        here, there = x[piece.sites], previous[piece.sites]
-        left = np.flatnonzero(here != there)
-        stay[left] = leave[left] * shares[left, there[left] - (there[left] > here[left])]
-        chances[piece.sites] = stay
-    by_particle = divergences.reshape(-1, *state["tokens"].shape)
-    state["divergence"] = by_particle.sum(axis=2, dtype=float).T
-    return _log_product(chances, len(state["tokens"]))
+    found, x = _jump(state, rates, gamma, BACKWARDS, swarm), state["tokens"]
+    by_site = found.divergence.swapaxes(0, 1).reshape(len(rates.bases), -1)[:, : x.size]
+    state["divergence"] = by_site.reshape(-1, *x.shape).sum(axis=2, dtype=float).T
+    return np.log(found.chance).sum(axis=1, dtype=float)
 
 
-def _log_product(chances: NDArray[np.float32], particles: int) -> Floats:
-    return np.log(np.maximum(chances, TINY)).reshape(particles, -1).sum(axis=1, dtype=float)
+def _jump(
+    state: State, rates: Rates, gamma: float, keys: NDArray[np.uint64], swarm: Swarm
+) -> Jumps:
+    near, x = neighbourhood(state), state["tokens"]
+    states, blocks = near.tables[0].values.shape[2], count_blocks(x.size)
+    step = Step(
+        rates.theta.repeat(swarm.particles, axis=0).astype(np.float32),
+        (state["source"] - rates.centre.repeat(swarm.particles)).astype(np.float32),
+        # A site mixes as fast as a spin does, however many tokens it may go to.
+        *np.array([gamma, 1 / states, 2 / states * rates.mixing, rates.dt], np.float32),
+    )
+    divergence = np.zeros((blocks, len(rates.bases), LANES), np.float32)
+    found = Jumps(state["previous"], np.empty(x.shape, np.float32), divergence)
+    swarm.workers.launch(jump_kernel(rates.bases), blocks, LANES * states, near, step, keys, found)
+    return found

@@ -13,7 +13,7 @@ from lattice.runtime import streams
 
 from ...calls import naming_step
 from ...controls.rule import Regime
-from ...kernels.tokens import others
+from ...kernels.tokens import Table
 from ...scores.external import ExternalScore
 from ...scores.products import factors_of
 from ...settings import Settings
@@ -21,9 +21,10 @@ from ...smc.path import START, Floats, State, Swarm
 from ...targets.rewards import soften
 from ...targets.tilt import Tilt
 from ..token_results import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
-from . import token_jumps
-from .running_density import RunningDensity, Term, combine, log_weight
+from . import token_jumps, token_terms
+from .running_density import RunningDensity, hand_over
 from .spin_walker import annealing_exponent
+from .token_terms import NOTHING, LogWeight, Term, combine, log_weight
 from .walker import Level, Limits, Rates, Walker
 
 LEAST_STRENGTH = 0.01  # tells the controls of a reward whose size does not show
@@ -52,8 +53,17 @@ class TokenWalker(Walker):
         factors = factors_of(score, float(self.tilt.gamma))
         self.exponents = [factor.exponent for factor in factors]
         self.gamma = sum(self.exponents)
-        self.densities = [self._density(f.model, f"{i}_", settings) for i, f in enumerate(factors)]
-        self.normalised = all(density.known for density in self.densities)
+        self.densities = [
+            RunningDensity(factor.model, f"score{i}", last=factor is factors[-1])
+            for i, factor in enumerate(factors)
+        ]
+        # Λ hands over to each score's own model or else to the target, where there is one.
+        models = {f"trained{i}": factor.model.trained_on for i, factor in enumerate(factors)}
+        self.known = [name if model else self.model and "target" for name, model in models.items()]
+        if not _weighs_exactly(settings):
+            self.known = [None] * len(factors)
+        self.models = {k: model for k, model in {"target": self.model, **models}.items() if model}
+        self.normalised = all(self.known)
         neighbours = self.sites * (self.states - 1)
         self.regime = Regime(self.gamma, self._strength(), neighbours, spins is not None)
         if not self.normalised and (settings.steps or FEWEST_STEPS) < FEWEST_STEPS:
@@ -68,15 +78,12 @@ class TokenWalker(Walker):
             "accuracy": EXACT if self.normalised else SCORE_LIMITED,
         }
 
-    def _density(self, score: ExternalScore, name: str, settings: Settings) -> RunningDensity:
-        known = (score.trained_on or self.model) if _weighs_exactly(settings) else None
-        return RunningDensity(score, name, known)
-
     @naming_step(0)
     def _strength(self) -> float:
         """The reward's size: β_r for a field, and else as it shows where all sites agree."""
-        aligned = np.arange(2, dtype=np.int32).repeat(self.sites).reshape(2, -1)
-        size = float(abs(self._reward(aligned).changes).max().round(5) / 2)
+        state = {"tokens": np.arange(2, dtype=np.int32).repeat(self.sites).reshape(2, -1)}
+        reward = self._reward(state, self._log_weights(state))
+        size = round(token_terms.largest_change(state, reward), 5) / 2
         hidden = self.tilt.reward is not None or len(self.densities) > 1
         return max(size, LEAST_STRENGTH * hidden)
 
@@ -86,41 +93,54 @@ class TokenWalker(Walker):
         return {"tokens": tokens, "previous": tokens}
 
     def evaluate(self, state: State, level: Level, drift: bool, swarm: Swarm) -> None:
-        x = state["tokens"]
-        looks = [density.look(state, level.sigma, drift) for density in self.densities]
+        for density in self.densities:
+            density.depart(state, level.sigma)
+        token_terms.forget_tables(state)
+        weights = self._log_weights(state)
+        reward = self._reward(state, weights)
+        looks = [each.look(state, level.sigma, drift, swarm.workers) for each in self.densities]
+        state["gap"] = np.zeros(swarm.size)
+        for i, name in enumerate(self.known):
+            if name:
+                known = weights[name].whole
+                state["gap"] += self.exponents[i] * (known.value - looks[i].log_p.value)
+                looks[i] = hand_over(looks[i], known, level.sigma)
         log_p = combine(self.exponents, [look.log_p for look in looks])
         rate = combine(self.exponents, [look.rate for look in looks])
-        reward = self._reward(x)
         soft = soften(reward.value, swarm.particles)
         state["log_q"] = log_p.value + level.ramp * (soft if level.sigma else reward.value)
         state["source"] = rate.value + level.ramp_rate * soft
-        state["score"] = looks[0].log_p.changes
-        if self.regime.strength:
-            surplus = log_p.changes - self.gamma * state["score"]
-            state["reward"] = surplus + float(level.ramp) * reward.changes
-        if drift:
-            state["drift"] = rate.changes + float(level.ramp_rate) * reward.changes
-        if self.model is not None:
-            state["energy"] = log_weight(self.model, x, with_field=False).changes
-        elif self.trained_on is not None:
-            state["energy"] = self.gamma * log_weight(self.trained_on, x, False).changes
 
-    def _reward(self, x: NDArray[Any]) -> Term:
-        if self.model and self.trained_on:
-            # What p^γ leaves over of the target.
-            wanted, trained = log_weight(self.model, x), log_weight(self.trained_on, x)
-            return combine([1, -self.gamma], [wanted, trained])
+        score, reward = looks[0].log_p, reward._replace(value=soft)
+        surplus = combine([1, -self.gamma, level.ramp], [log_p, score, reward])
+        growth = combine([1, level.ramp_rate], [rate, reward]) if drift else NOTHING
+        token_terms.set_edges(state, [score, surplus, self._energy(weights), growth])
+
+    def _log_weights(self, state: State) -> dict[str, LogWeight]:
+        return {name: log_weight(model, state, name) for name, model in self.models.items()}
+
+    def _energy(self, weights: dict[str, LogWeight]) -> Term:
+        if self.model:
+            return weights["target"].bonds
+        return combine([self.gamma], [weights["trained0"].bonds]) if self.trained_on else NOTHING
+
+    def _reward(self, state: State, weights: dict[str, LogWeight]) -> Term:
+        if self.model and self.trained_on:  # what p^γ leaves over of the target
+            return combine([1, -self.gamma], [weights["target"].whole, weights["trained0"].whole])
+        x = state["tokens"]
         if self.tilt.checked is None:
-            return Term(np.zeros(len(x)), np.zeros((1, 1, 1), np.float32))
-        values = self.alphabet[x]
-        changes, _ = others(self.tilt.changes(values, self.alphabet), x)
+            return Term(np.zeros(len(x)), {})
+        values, changes = self.alphabet[x], {}
+        if (table := self.tilt.change_table(values, self.alphabet)) is not None:
+            rows = np.arange(len(x)) % len(table)
+            changes = token_terms.keep(state, "reward", Table.of(table, rows))
         return Term(self.tilt.checked.once_each(values), changes)
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
-        return token_jumps.propose(state, rates, self.gamma, swarm.keys(step))
+        return token_jumps.propose(state, rates, self.gamma, step, swarm)
 
     def weigh(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
-        return token_jumps.weigh(state, rates, self.gamma)
+        return token_jumps.weigh(state, rates, self.gamma, swarm)
 
     def balance(self, state: State, rates: Rates, swarm: Swarm) -> Floats:
         self.weigh(state, rates, swarm)
@@ -129,9 +149,8 @@ class TokenWalker(Walker):
     def notes(self, state: State, weight: Floats) -> dict[str, Floats]:
         if not self.normalised:
             return {}
-        gaps = [density.gap(state) for density in self.densities]
-        gap = np.dot(self.exponents, gaps).reshape(weight.shape)
-        gap -= (weight * gap).sum(axis=1, keepdims=True)
+        gap = state["gap"].reshape(weight.shape)
+        gap = gap - (weight * gap).sum(axis=1, keepdims=True)
         return {"correction": (weight * gap**2).sum(axis=1)}
 
     def findings(self, history: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
@@ -140,8 +159,7 @@ class TokenWalker(Walker):
         return {"correction_spread": float(np.sqrt(history["correction"][:, -1].mean()))}
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        state.update({name: array[ancestors] for name, array in state.items()})
-        return state
+        return token_terms.select(state, ancestors)
 
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
         return self.alphabet[state["tokens"]]

@@ -1,5 +1,7 @@
 """Users' scores under uniform noise, against enumeration."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -152,3 +154,48 @@ def test_a_planned_run_repeats_whatever_the_batch(tmp_path):
     again = fl.sample(target, listed.exact_score(LAW, batch=5), rng=4, threads=1)
     assert run.converged
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "run.nc"), again)
+
+
+def test_a_vocabulary_of_several_tiles_is_right_on_any_number_of_threads():
+    law = listed.random_law(2, 150, seed=4)
+    target = fl.Tilt(1.5, fl.Inpainting([140, 0], [True, False], sigma=0.25))
+    runs = [
+        fl.sample(target, listed.exact_score(law), **SIZE | {"threads": threads})
+        for threads in (1, 3)
+    ]
+    listed.assert_follows(runs[0], listed.tilted(law, 1.5, target.reward))
+    xr.testing.assert_equal(*runs)
+
+
+def test_networks_and_a_reward_may_all_write_into_one_buffer():
+    buffer = np.empty((27, 3, 3), np.float32)
+
+    def buffered(law):
+        def fn(x, sigma):
+            buffer[: len(x)] = listed.exact_ratios(law)(x, sigma)
+            return buffer[: len(x)]
+
+        return fl.ExternalScore(fn, 3, 3)
+
+    def spoiling(x):
+        buffer[:] = 0
+        return reward(x)
+
+    one, other = (
+        fl.sample(fl.Tilt(1, r), fl.Product([make(LAW), make(OTHER)]), control="heu", **SIZE)
+        for r, make in [(spoiling, buffered), (reward, listed.exact_score)]
+    )
+    xr.testing.assert_equal(one, other)
+
+
+def test_a_large_vocabulary_takes_little_more_memory_than_the_networks_output():
+    length, states = 128, 30_000
+    score = fl.ExternalScore(lambda x, _: np.zeros((*x.shape, states), np.float32), length, states)
+    target = fl.Tilt(1.5, fl.Inpainting(np.arange(length), np.arange(length) % 2 == 0))
+    options = {"steps": 2, "chains": 1, "ess_threshold": 1, "rng": 1}
+    fl.sample(target, score, particles=1, **options)  # compiles
+    tracemalloc.start()
+    fl.sample(target, score, particles=8, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3 * 8 * length * states * 4
