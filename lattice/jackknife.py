@@ -37,8 +37,7 @@ class Groups(NamedTuple):
             return np.array([math.nan])
         live = self.weight > 0
         sums = np.bincount(self.label[live], self.weight[live] * values[live])
-        with np.errstate(invalid="ignore"):  # a lone group leaves nothing
-            return np.append(sums.sum(), _others(sums) / _others(self.mass))
+        return leave_one_out(sums, self.mass)
 
     def estimate(self, replicas: NDArray[np.float64]) -> tuple[float, float]:
         """Value and error of any function of `means`."""
@@ -56,7 +55,7 @@ class Groups(NamedTuple):
         # Leaving a group out moves the mean by its leverage times its distance from the mean.
         # Distances are taken from the heaviest group, whose leverage may be huge.
         with np.errstate(divide="ignore"):
-            leverage = np.nan_to_num(self.mass / _others(self.mass), posinf=0)
+            leverage = np.nan_to_num(self.mass / others(self.mass), posinf=0)
         first = next(means)
         shift, linear, square = np.zeros((3, *first.shape))
         for mass, lever, mean in zip(self.mass[1:], leverage[1:], means, strict=True):
@@ -72,9 +71,8 @@ class Groups(NamedTuple):
         count = len(self.mass)
         if count < 2:
             return sum_of_squares * math.nan
-        effective = 1 / np.sum(self.mass**2)
-        widening = stdtrit(max(effective - 1, 1), ndtr(2)) / 2
-        return widening * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
+        effective = max(1 / np.sum(self.mass**2), 2)
+        return widening(effective) * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
 
 
 def is_run(cell: xr.Dataset) -> bool:
@@ -116,6 +114,23 @@ def _slowest_time(cell: xr.Dataset, live: NDArray[np.bool_]) -> float:
     return float(np.nan_to_num(np.max(times), nan=math.inf))
 
 
-def _others(values: NDArray[Any]) -> NDArray[np.float64]:
-    """The sum of all but each value. Only the first can dwarf the rest, so it is summed anew."""
-    return np.append(values[1:].sum(), values.sum() - values[1:])
+def others(values: NDArray[Any]) -> NDArray[np.float64]:
+    """The sum of all but each of `values`, along the first axis.
+
+    It is no difference from the total, which one value may dwarf.
+    """
+    sums = np.zeros(values.shape)
+    sums[1:] = np.cumsum(values[:-1], axis=0)
+    sums[:-1] += np.cumsum(values[:0:-1], axis=0)[::-1]
+    return sums
+
+
+def leave_one_out(sums: NDArray[Any], mass: NDArray[Any]) -> NDArray[np.float64]:
+    """The mean of groups with these weighted `sums`, then the mean without each group in turn."""
+    with np.errstate(invalid="ignore"):  # a lone group leaves nothing
+        return np.concatenate([[sums.sum(axis=0) / mass.sum(axis=0)], others(sums) / others(mass)])
+
+
+def widening(groups: float) -> float:
+    """The factor, from Student's t, that makes ±2 errors cover 95% with so few `groups`."""
+    return float(stdtrit(groups - 1, ndtr(2)) / 2)

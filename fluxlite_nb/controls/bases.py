@@ -93,9 +93,8 @@ BASES: dict[str, Basis] = {
 
 def check_basis(basis: Basis) -> None:
     """Try a user's basis on some edges, so that a mistake is not met as a compiler's error."""
-    score, reward, energy, drift, source = np.random.default_rng(0).normal(0, 2, (5, 64))
     try:
-        rates = basis(make_edge((score, reward, energy, drift), source, 1.2, 0.5))
+        rates = basis(_test_edges())
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(
             f"the basis {basis.__name__} must take one Edge of arrays, and use NumPy's functions, "
@@ -109,5 +108,12 @@ def check_basis(basis: Basis) -> None:
 
 
 def reads_drift(basis: Basis) -> bool:
-    """Whether `basis` needs ∂ℓ/∂t, which costs a second pass of the score."""
-    return not {"drift", "source"}.isdisjoint(basis.__code__.co_names)
+    """Whether the rates of `basis` depend on g⁰ at either end of an edge."""
+    edges = _test_edges()
+    changed = edges._replace(source=edges.source[::-1], drift=edges.drift[::-1])
+    return not np.array_equal(basis(edges), basis(changed))
+
+
+def _test_edges() -> Edge:
+    score, reward, energy, drift, source = np.random.default_rng(0).normal(0, 2, (5, 256))
+    return make_edge((score, reward, energy, drift), source, 1.2, 0.5)

@@ -1,12 +1,13 @@
 """A rule says which bases make up the jump rates, and with what coefficients θ."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..smc.path import Floats
-from .bases import Basis, anchor
+from .bases import Basis, anchor, reads_drift
 
 RIDGE = 1e-4  # on the bases' correlation matrix, since some are collinear early on the path
 
@@ -47,6 +48,18 @@ class Rule:
         """A distinct label for each basis."""
         names = [basis.__name__.strip("<>") for basis in self.bases]
         return [n if names.count(n) == 1 else f"{n}_{i}" for i, n in enumerate(names)]
+
+    @property
+    def caveat(self) -> str | None:
+        """Why a run under this rule is biased, if it is."""
+        if self.weighted:
+            return None
+        return "control 'pg' carries no weights, so it is biased: use another control"
+
+    @cached_property
+    def reads_drift(self) -> bool:
+        """Whether the rates need ∂ℓ/∂t, which costs a second pass of the score."""
+        return any(map(reads_drift, self.bases))
 
     def choose(self, source: Floats, divergence: Floats, weight: Floats, ramp: float) -> Floats:
         """θ [chain, basis]. The arrays are [chain, particle], and div Q adds a basis axis."""

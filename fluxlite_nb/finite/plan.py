@@ -29,7 +29,7 @@ def plan_finite(target: Any, chain: FiniteChain, pilot: Pilot) -> Iterator[Plan]
     particles = settings.particles or (PAPER_PARTICLES if paper else FIRST_PARTICLES)
     make = baseline if control in BASELINES else diffusion
     path: ListedPath = make(listing, control, settings.scheme, steps)
-    yield Plan(path, particles, {})
+    yield Plan(path, particles)
     if paper or path.caveat:
         return
     for _ in range(1, ATTEMPTS):
@@ -40,4 +40,4 @@ def plan_finite(target: Any, chain: FiniteChain, pilot: Pilot) -> Iterator[Plan]
         if stronger == (path.steps, particles):
             return
         path, particles = replace(path, steps=stronger[0]), stronger[1]
-        yield Plan(path, particles, {})
+        yield Plan(path, particles)

@@ -21,7 +21,7 @@ def _sweep(moves: ClusterMoves, state: State, betas: Floats, keys: Keys, card: C
     for turn, beta in enumerate(betas[1:]):
         if turn:
             energy = measure(model, spins, card).energy[: len(keys)]
-            gain -= (beta - betas[turn]) * (energy - state["energy"])
+            gain -= (beta - betas[turn]) * (energy - state["energies"])
         tables = clusters.prepare(model.at(beta))
         sweep(card, flat, tables, Turn(packed_keys, turn, LANES.bit_length() - 1))
     return gain

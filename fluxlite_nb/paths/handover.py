@@ -46,6 +46,11 @@ class Handover(Path):
 
     def __post_init__(self) -> None:
         self.steps, self.sites = self.steered.steps + self.annealed.steps, self.steered.sites
+        self.packed, self.cost = self.steered.packed, self.steered.cost + self.annealed.cost
+
+    @property
+    def legs(self) -> list[Path]:
+        return [self.steered, self.annealed]
 
     def start(self, swarm: Swarm) -> Move:
         return self.steered.start(swarm)

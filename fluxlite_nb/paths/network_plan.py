@@ -40,9 +40,9 @@ def _plan_uniform(walker: TokenWalker, pilot: Pilot) -> Iterator[Plan]:
     if settings.scheme == "paper":
         rule = rule_for(settings.control, walker.regime)
         paper = PaperDiffusion(walker, rule, steps or PAPER_UNIFORM_STEPS)
-        yield Plan(paper, particles or walker.limits.fewest_particles, {})
+        yield Plan(paper, particles or walker.limits.fewest_particles)
     elif settings.control == "auto" and steps and particles and particles < FEWEST_TO_FIT:
-        yield Plan(ExactDiffusion(walker, _unfitted_rule(walker.regime), steps), particles, {})
+        yield Plan(ExactDiffusion(walker, _unfitted_rule(walker.regime), steps), particles)
     else:
         yield from plan_diffusion(walker, pilot)
 
@@ -70,7 +70,7 @@ def _plan_masked(target: Any, score: Any, settings: Settings) -> Iterator[Plan]:
             f"{settings.control!r}: leave it out, or add scheme='paper'"
         )
     counts = [settings.particles] if settings.particles else _particle_counts(path, settings.chains)
-    return (Plan(path, particles, {}) for particles in counts)
+    return (Plan(path, particles) for particles in counts)
 
 
 def _particle_counts(path: MaskedPath, chains: int) -> list[int]:

@@ -18,7 +18,6 @@ from ..smc.driver import Cloud
 from ..smc.outcome import Outcome, stack_notes
 from ..smc.path import Path, Swarm
 from . import executors
-from .placement import placed
 from .recording import Film, shot
 
 CLOUD_ARRAYS = ("log_weight", "log_z", "origin", "parent")
@@ -95,7 +94,10 @@ class Follower:
         steps = history["log_z"].shape[1]
         notes = [{name: a[:, step] for name, a in history.items()} for step in range(steps)]
         own = {name: saved[name] for name in CLOUD_ARRAYS}
-        state = placed(part(saved, "state"), self.workers)
+        state = part(saved, "state")
+        state |= {
+            name: self.workers.put(state[name]) for name in state.keys() & self.course.path.packed
+        }
         return Cloud(steps, state, notes=notes[-1], **own), notes, saved["ancestor"]
 
     def _apart(

@@ -12,19 +12,14 @@ from lattice.runtime import devices
 from lattice.runtime.blocks import LANES, count_blocks
 from lattice.runtime.threads import Workers
 
-from ..kernels.flips import Neighbourhood
-from ..paths.diffusion.schemes import DiffusionPath
-from ..paths.handover import Handover
-from ..paths.temperature.annealing import TemperaturePath
 from ..scores.patch import PatchScore
 from ..scores.training import Untrained
 from ..smc import driver
-from ..smc.path import Path, State, Swarm
+from ..smc.path import Path, Swarm
 from ..smc.planning import Pilot, Plan
 from . import routes
 from .jobs import Job
 
-STEP_SECONDS = 10e-9  # the nominal time of a diffusion step, for one site of one particle
 BLOCKS_A_THREAD, FULL_CARD = 16, 256  # a card needs so many blocks of particles to be the faster
 # Bytes on the card for each site of each particle, and for each site or edge in the tables.
 DIFFUSION_BYTES, TEMPERATURE_BYTES, TABLE_BYTES = 100, 18, 600
@@ -48,23 +43,15 @@ def workers_for(job: Job, plan: Plan, device: str, threads: int) -> Workers:
     site_bytes = TEMPERATURE_BYTES if job.score is None else DIFFUSION_BYTES + TEMPERATURE_BYTES
     tables = TABLE_BYTES * path.sites * max(1, graph.n_edges / graph.n_sites)
     wide = blocks >= min(BLOCKS_A_THREAD * threads, FULL_CARD)
-    # A reward written in Python is asked on the host at every step.
-    compiled = not getattr(getattr(path, "walker", None), "opaque", False)
     demand = devices.Demand(
         twins="fluxlite_nb.paths.cuda",
         what=f"{size:,} particles of {path.sites:,} sites",
         memory=blocks * LANES * path.sites * site_bytes + tables,
-        seconds=size * _seconds(path) / threads * (wide and compiled),
+        seconds=size * path.cost * 1e-9 / threads * wide,
         rounds=path.steps,
     )
     agrees = functools.partial(agrees_with_cpu, job, path)
     return devices.choose_workers(device, threads, demand, agrees)
-
-
-def placed(state: State, workers: Workers) -> State:
-    """A checkpoint's `state`, with its particles on the device of `workers`."""
-    packed = [name for name in Neighbourhood._fields if name in state and state[name].ndim == 3]
-    return state | {name: workers.put(state[name]) for name in packed}
 
 
 def agrees_with_cpu(job: Job, path: Path, card: Workers) -> bool:
@@ -75,7 +62,7 @@ def agrees_with_cpu(job: Job, path: Path, card: Workers) -> bool:
     with Workers(card.threads) as cpu:
         brief = replace(job.settings, steps=CHECK_STEPS, particles=LANES)
         coarse = next(routes.plans(job.target, job.score, Pilot(brief, cpu))).path
-        for leg in (coarse, *_legs(path)):
+        for leg in (coarse, *path.legs):
             (spins, log_z), (own_spins, own_log_z) = _glimpse(leg, cpu), _glimpse(leg, card)
             # Rounding decides about one flip in ten million, and each such flip moves a weight.
             close = abs(own_log_z - log_z) < 1e-3 + 1e-5 * path.sites
@@ -88,18 +75,3 @@ def _glimpse(path: Path, workers: Workers) -> tuple[Any, float]:
     swarm = Swarm(0, range(1), LANES, workers)
     *_, cloud = islice(driver.run(path, swarm, threshold=1), CHECK_STEPS)
     return path.values(cloud.state, swarm), cloud.log_z[0]
-
-
-def _legs(path: Path) -> list[Path]:
-    return [path.steered, path.annealed] if isinstance(path, Handover) else [path]
-
-
-def _seconds(path: Path) -> float:
-    """The nominal time that one particle takes on one thread."""
-    seconds = 0.0
-    for leg in _legs(path):
-        if isinstance(leg, TemperaturePath):
-            seconds += 1e-9 * leg.moves.cost * (len(leg.betas) - 1)
-        elif isinstance(leg, DiffusionPath):
-            seconds += STEP_SECONDS * leg.sites * leg.steps
-    return seconds

@@ -40,6 +40,5 @@ def assemble(outcome: Outcome, plan: Plan, settings: Settings, faults: list[str]
         finish=settings.finish or "none",
         ess_threshold=settings.ess_threshold,
         seed=settings.seed,
-        **plan.attrs,
     )
     return with_verdict(run, faults)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, stdtrit
+
+from lattice.jackknife import leave_one_out, widening
 
 from .driver import Cloud
 from .path import Floats, Path, Swarm
@@ -97,17 +98,10 @@ def pooled_log_z_error(chain_log_z: Floats) -> Floats:
 def pooled_replicas(means: Floats, chain_log_z: Floats) -> Floats:
     """The mean of the chains' `means`, weighed by Z, and then the same without each chain."""
     share = np.exp(chain_log_z - chain_log_z.max(axis=0)) + np.finfo(float).tiny
-    kept = 1 - np.eye(len(means) + 1, len(means), -1)
-    with np.errstate(invalid="ignore"):  # a lone chain leaves nothing
-        return kept @ (share * means) / (kept @ share)
+    return leave_one_out(share * means, share)
 
 
 def replica_error(replicas: Floats) -> Floats:
     """The jackknife error of any function of `pooled_replicas`; NaN for one chain."""
     chains = len(replicas) - 1
     return np.sqrt((chains - 1) * replicas[1:].var(axis=0)) * widening(chains)
-
-
-def widening(groups: float) -> float:
-    """The factor that makes ±2 errors cover 95% when they come from so few `groups`."""
-    return float(stdtrit(groups - 1, ndtr(2)) / 2)

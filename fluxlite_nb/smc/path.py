@@ -18,7 +18,8 @@ Floats = NDArray[np.float64]
 State = dict[str, NDArray[Any]]
 """All that a path remembers between steps, as plain arrays, laid out as it likes."""
 
-MOVE, RESAMPLE, START = range(3)  # what a step draws random numbers for
+# What a step draws random numbers for. Each use needs a label of its own.
+MOVE, RESAMPLE, START, COMPLETE, JUMP, GIBBS, SWEEP, WOLFF = range(8)
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,15 @@ class Path(ABC):
     """Why the result is biased however many particles it has, if it is."""
     known_log_z: float | None = None
     """The right answer, where the path can work it out."""
+    packed: tuple[str, ...] = ()
+    """The arrays of its state that are [block, site, lane], and live on the workers' device."""
+    cost: float = 0.0
+    """Of one particle's whole way, in nominal nanoseconds; 0 if a card would not shorten it."""
+
+    @property
+    def legs(self) -> list["Path"]:
+        """The paths that it is made of."""
+        return [self]
 
     @abstractmethod
     def start(self, swarm: Swarm) -> Move:
@@ -88,7 +98,7 @@ class Path(ABC):
 
     @abstractmethod
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        """Make flat particle i a copy of `ancestors[i]`, in place."""
+        """Make flat particle i a copy of `ancestors[i]`, in place. Each ancestor is its own."""
 
     @abstractmethod
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:

@@ -23,8 +23,6 @@ class Plan(NamedTuple):
 
     path: Path
     particles: int
-    attrs: dict[str, Any]
-    """What the result should record of the choices made."""
 
 
 @dataclass

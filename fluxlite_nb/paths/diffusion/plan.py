@@ -27,11 +27,11 @@ def plan_diffusion(walker: Walker, pilot: Pilot, allowance: float | None = None)
     rule = rule_for(settings.control, walker.regime)
     if settings.scheme == "paper":
         paper = PaperDiffusion(walker, rule, settings.steps or PAPER_STEPS)
-        yield Plan(paper, settings.particles or PAPER_PARTICLES, {})
+        yield Plan(paper, settings.particles or PAPER_PARTICLES)
         return
     path = ExactDiffusion(walker, rule, settings.steps or FIRST_STEPS)
     if settings.steps and settings.particles:
-        yield Plan(path, settings.particles, {})
+        yield Plan(path, settings.particles)
         return
 
     # The most steps × particles that a chain may have.
@@ -53,13 +53,13 @@ def plan_diffusion(walker: Walker, pilot: Pilot, allowance: float | None = None)
 
     affordable = max(int(room / path.steps), min(fewest, FEWEST))
     particles = settings.particles or min(max(needed, fewest), affordable)
-    yield Plan(path, particles, {})
+    yield Plan(path, particles)
     for _ in range(RETRIES):
         steps, particles = settings.steps or 2 * path.steps, settings.particles or 2 * particles
         if steps > most_steps or steps * particles > room:
             return
         path = _rehearse(replace(path, steps=steps), pilot)[0]
-        yield Plan(path, particles, {})
+        yield Plan(path, particles)
 
 
 def _rehearse(path: ExactDiffusion, pilot: Pilot) -> tuple[ExactDiffusion, float]:

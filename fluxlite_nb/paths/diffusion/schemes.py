@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ...controls.bases import reads_drift
 from ...controls.rule import Rule
 from ...smc.path import Floats, Move, Path, State, Swarm
 from .walker import Level, Rates, Walker
 
 SIGMA_MAX = 4.0
 PAPER_SIGMA_MAX = 10.0
+MIXING = 1.0  # the strength of the rates that make every move possible
 
 
 def exact_level(ramp: float) -> Level:
@@ -48,9 +48,8 @@ class DiffusionPath(Path):
     def __post_init__(self) -> None:
         self.sites = self.walker.sites
         self.normalised = self.walker.normalised and self.rule.weighted
-        self.caveat = self.walker.caveat
-        if not self.rule.weighted:
-            self.caveat = "control 'pg' carries no weights, so it is biased: use another control"
+        self.caveat = self.rule.caveat or self.walker.caveat
+        self.packed, self.cost = self.walker.packed, self.steps * self.walker.cost
 
     @abstractmethod
     def level(self, step: int) -> Level:
@@ -77,8 +76,7 @@ class DiffusionPath(Path):
         )
 
     def _evaluate(self, state: State, step: int, swarm: Swarm) -> None:
-        drift = any(map(reads_drift, self.rule.bases))
-        self.walker.evaluate(state, self.level(step), drift, swarm)
+        self.walker.evaluate(state, self.level(step), self.rule.reads_drift, swarm)
 
     def _choose(self, state: State, source: Floats, step: int, weight: Floats) -> Floats:
         divergence = state["divergence"].reshape(*weight.shape, -1)
@@ -96,7 +94,6 @@ class ExactDiffusion(DiffusionPath):
     A coarse grid or a poor score then costs variance alone.
     """
 
-    mixing: float = 1.0
     frozen: Frozen | None = None
 
     def level(self, step: int) -> Level:
@@ -116,7 +113,7 @@ class ExactDiffusion(DiffusionPath):
             theta = self._choose(state, state["source"], step, weight)
         else:
             theta = np.tile(self.frozen.theta[step], (len(weight), 1))
-        mixing = self.mixing if self.rule.weighted else 0.0
+        mixing = MIXING if self.rule.weighted else 0.0
         before = self._centre(state, weight, step, 0)
         rates = Rates(self.rule.bases, theta, mixing, here.sigma - there.sigma, here, before)
 
@@ -162,8 +159,11 @@ class PaperDiffusion(DiffusionPath):
         theta = state["theta"][:: swarm.particles]
         centre = state["centre"][:: swarm.particles]
         self.walker.propose(state, self._rates(step, theta, centre), step, swarm)
-        last = step + 1 == self.steps
-        gain = np.zeros(swarm.size) if last else self._prepare(state, step + 1, weight, swarm)
+        if step + 1 < self.steps:
+            gain = self._prepare(state, step + 1, weight, swarm)
+        else:  # on the way, a state that the reward rules out was only unlikely
+            rewards = self.walker.tilt.rewards(self.values(state, swarm))
+            gain = np.where(rewards > -np.inf, 0.0, -np.inf)
         return Move(state, self._gain(gain), {"theta": theta})
 
     def _prepare(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Floats:

@@ -18,12 +18,12 @@ from ...kernels.gibbs import Law, sweep
 from ...kernels.noise import random_spins
 from ...scores import patch
 from ...scores.families import layout
-from ...smc.path import START, Floats, State, Swarm
+from ...smc.path import GIBBS, START, Floats, State, Swarm
 from ...targets.rewards import Inpainting, soften
 from ...targets.tilt import SPINS, Tilt
 from .walker import Level, Rates, Walker
 
-SWEEP = START + 1  # one more purpose for random numbers
+STEP_COST = 10.0  # nominal nanoseconds a site
 LEAST_PULL = 0.99  # a target with this share of the data's βh has the same field
 
 
@@ -38,6 +38,7 @@ class SpinWalker(Walker):
     """
 
     states = 2
+    packed = Neighbourhood._fields
 
     def __init__(self, target: Any, score: patch.PatchScore, cautious: bool = False) -> None:
         self.target = target
@@ -71,6 +72,7 @@ class SpinWalker(Walker):
         strength = abs(self.couplings.reward_field).max() + abs(self.couplings.reward_bond).max()
         strength += self.opaque
         self.regime = Regime(self.gamma, float(strength), self.sites, bool(np.any(wanted[0])))
+        self.cost = 0.0 if self.opaque else STEP_COST * self.sites  # the host asks such a reward
         self.attrs = {"gamma": self.gamma, "score": repr(score)}
 
     def draw(self, swarm: Swarm) -> State:
@@ -127,7 +129,7 @@ class SpinWalker(Walker):
         log_odds = laid.log_odds(self.gamma * self.score.coefficients(level.sigma)[0])
         odd = bool(log_odds[:, ::2].any())
         law = Law(laid.network, laid.holders, log_odds, odd, np.float32(level.ramp))
-        keys = streams.pack_keys(swarm.keys(step, SWEEP))
+        keys = streams.pack_keys(swarm.keys(step, GIBBS))
         swarm.workers.launch(
             sweep, len(spins), self.sites * LANES, spins, law, self.couplings, keys
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...controls.bases import Basis
 from ...controls.rule import Regime
 from ...smc.path import Floats, State, Swarm
+from ...targets.tilt import Tilt
 
 
 class Level(NamedTuple):
@@ -56,10 +57,14 @@ class Walker(ABC):
 
     sites: int
     states: int
+    tilt: Tilt
     regime: Regime
     normalised: bool = True
     caveat: str | None = None
     limits: Limits = Limits()
+    packed: tuple[str, ...] = ()
+    cost: float = 0.0
+    """As in `Path`, but of one step."""
     attrs: dict[str, Any]
 
     def notes(self, state: State, weight: Floats) -> dict[str, Floats]:

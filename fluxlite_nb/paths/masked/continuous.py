@@ -14,12 +14,10 @@ from ...controls import bases
 from ...controls.named import rule_for
 from ...controls.rule import Regime, Rule
 from ...kernels.edges import LOG_RATIO_LIMIT
-from ...smc.path import Floats, Move, State, Swarm
+from ...smc.path import JUMP, Floats, Move, State, Swarm
 from ..diffusion.schemes import PAPER_SIGMA_MAX
-from .law import COMPLETE
 from .stepwise import MaskedPath
 
-JUMP = COMPLETE + 1  # what random numbers are drawn for
 LEAST_PULL = 1e-4  # particles that are all alike say nothing of θ, and at θ = 0 they would stay so
 
 

@@ -10,7 +10,7 @@ from lattice.runtime import streams
 from ...calls import Batch, batch_limit, distinct_batches
 from ...kernels import categorical
 from ...scores.products import factors_of
-from ...smc.path import START, Floats, Swarm
+from ...smc.path import COMPLETE, Floats, Swarm
 from ...smc.resampling import normalise
 from ...targets.guesses import site_terms
 from ...targets.rewards import Inpainting
@@ -18,7 +18,6 @@ from ...targets.tilt import Tilt
 
 PIECE = 2**18  # logits that are copied out of a network's output at a time
 RULED_OUT = -1e6  # networks write such logits, as −10⁹ or the least float, to mean −inf
-COMPLETE = START + 1  # what random numbers are drawn for
 Tokens = NDArray[np.int32]
 Logits = NDArray[np.float32]
 Flags = NDArray[np.bool_]

@@ -14,11 +14,10 @@ from lattice.runtime.blocks import pack, take, unpack
 from ...kernels.measures import measure
 from ...kernels.noise import random_spins
 from ...smc.outcome import pooled_replicas, replica_error
-from ...smc.path import START, Floats, Move, Path, State, Swarm
+from ...smc.path import START, SWEEP, Floats, Move, Path, State, Swarm
 from ...smc.resampling import effective_fraction, normalise
 from .moves import Moves
 
-SWEEP, FLOOD = 8, 9  # what random numbers are drawn for, apart from any path that came before
 MOMENTS = ("e", "e2", "m", "abs_m", "m2", "m4")
 
 
@@ -48,6 +47,7 @@ class TemperaturePath(Path):
     def __post_init__(self) -> None:
         self.model = self.moves.model
         self.sites = self.model.graph.n_sites
+        self.packed, self.cost = ("spins",), self.moves.cost * (len(self.betas) - 1)
         self.stops = np.arange(self.steps + 1) * (len(self.betas) - 1) // self.steps
 
     def start(self, swarm: Swarm) -> Move:
@@ -77,11 +77,11 @@ class TemperaturePath(Path):
         """Go from `betas[first]` to `betas[last]`, and return the gain in log-weight."""
         betas = self.betas[first : last + 1]
         gain = self.moves.sweep(state, betas, swarm.keys(int(first), SWEEP), swarm.workers)
-        return gain - (betas[-1] - betas[0]) * state["energy"]
+        return gain - (betas[-1] - betas[0]) * state["energies"]
 
     def _measure(self, state: State, swarm: Swarm) -> None:
         totals = measure(self.model, state["spins"], swarm.workers)
-        state["energy"], state["magnetization"] = (total[: swarm.size] for total in totals)
+        state["energies"], state["magnetizations"] = (total[: swarm.size] for total in totals)
 
     def _move(self, state: State, gain: Floats, notes: State, swarm: Swarm) -> Move:
         if self.probing:  # the variance of the gain, and its covariance with the one before
@@ -89,7 +89,7 @@ class TemperaturePath(Path):
             before = state.get("excess", 0 * gain).reshape(swarm.shape)
             notes |= {"spread": (excess**2).mean(axis=1), "echo": (excess * before).mean(axis=1)}
             state["excess"] = excess.ravel()
-        observed = observables.powers(state["energy"], state["magnetization"], self.sites)
+        observed = observables.powers(state["energies"], state["magnetizations"], self.sites)
         return Move(state, gain, notes, observed)
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:

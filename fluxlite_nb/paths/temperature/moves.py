@@ -54,7 +54,7 @@ class ClusterMoves(Moves):
         gain = np.zeros(len(keys))
         for turn, beta in enumerate(betas[1:]):
             if turn:
-                gain -= (beta - betas[turn]) * (self.model.energy(spins) - state["energy"])
+                gain -= (beta - betas[turn]) * (self.model.energy(spins) - state["energies"])
             clusters.sweep(self.model.at(beta), spins, streams.derive(keys, turn), workers)
         state["spins"] = pack(spins)
         return gain

@@ -28,7 +28,7 @@ def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> It
     settings = pilot.settings
     best = _first_guess(model, settings, start)
     if settings.steps and settings.particles:
-        yield Plan(best.path(settings.steps, settings.steps), settings.particles, {})
+        yield Plan(best.path(settings.steps, settings.steps), settings.particles)
         return
     best = _explore(best, pilot)
     clusters = ClusterMoves(model)
@@ -40,7 +40,7 @@ def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> It
         sweeps, particles = _size(best, settings, effort)
         if sweeps * particles > 1.5 * done:
             done = sweeps * particles
-            yield Plan(best.path(sweeps, settings.steps or STEPS), particles, {})
+            yield Plan(best.path(sweeps, settings.steps or STEPS), particles)
 
 
 def _first_guess(model: Any, settings: Settings, start: Start | None) -> Survey:

@@ -14,8 +14,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ...smc.path import Floats, Move, State, Swarm
-from .annealing import FLOOD, TemperaturePath, excess_of
+from ...smc.path import WOLFF, Floats, Move, State, Swarm
+from .annealing import TemperaturePath, excess_of
 from .moves import LocalMoves
 
 FLOOD_PERIOD = 4  # sweeps
@@ -64,7 +64,7 @@ class SteeredPath(TemperaturePath):
 
     def _seeds(self, state: State, here: Guide | None, weight: Floats) -> NDArray[np.intp]:
         """For each chain, 1/⟨m²⟩ seeds, whose clusters cover about half of the sites; or none."""
-        m = np.abs(state["magnetization"]).reshape(weight.shape) / self.sites
+        m = np.abs(state["magnetizations"]).reshape(weight.shape) / self.sites
         abs_m, m2 = (here.abs_m, here.m2) if here else ((weight * m**k).sum(axis=1) for k in (1, 2))
         cluster, fluctuation = self.sites * m2, self.sites * (m2 - abs_m**2)
         pays = (cluster > LARGE_CLUSTER) & (fluctuation > LARGE_FLUCTUATION)
@@ -95,7 +95,7 @@ class SteeredPath(TemperaturePath):
         for first, last in pairwise(sorted({sweeps.start, *due, sweeps.stop})):
             gain += self._sweep(state, first, last, swarm)
             if due and last % FLOOD_PERIOD == 0:
-                each, keys = seeds.repeat(swarm.particles), swarm.keys(last, FLOOD)
+                each, keys = seeds.repeat(swarm.particles), swarm.keys(last, WOLFF)
                 self.moves.flood(state["spins"], self.betas[last], each, keys, swarm.workers)
             self._measure(state, swarm)
         return gain

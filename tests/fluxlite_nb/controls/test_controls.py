@@ -60,3 +60,11 @@ def test_heu_scales_by_damping_over_neighbourhood(normalization, k):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fl.VCG(**options)
+
+
+def test_a_basis_may_read_the_drift_through_a_helper():
+    def helper(edge):
+        return abs(edge.drift)
+
+    assert bases.reads_drift(lambda edge: 2 * helper(edge))
+    assert [b.__name__ for b in bases.BASES.values() if bases.reads_drift(b)] == ["reallocation"]

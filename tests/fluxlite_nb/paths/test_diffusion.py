@@ -95,6 +95,15 @@ def test_the_paper_scheme_reaches_the_target_with_an_exact_score(control):
     assert abs(mean - np.tanh(0.35)) < 3.5 * error + 0.025 / 2  # first order in dt = 0.025
 
 
+def test_the_paper_scheme_leaves_no_weight_on_a_state_that_is_ruled_out():
+    score = scores.free_spins(lattice.square(3), field=0.3)
+    target = fl.Tilt(reward=lambda x: np.where(x[:, 0] > 0, -np.inf, 0))
+    run = fl.sample(target, score, control="fkc", scheme="paper", steps=32, particles=128, rng=0)
+    forbidden = run.spins[:, :, 0, 0] > 0
+    assert forbidden.any()
+    assert run.weight.where(forbidden).sum() == 0
+
+
 def test_guidance_without_weights_is_biased_and_says_so():
     score = scores.free_spins(lattice.square(3), field=0.3)
     run = fl.sample(fl.Tilt(3), score, control="pg", steps=100, particles=200, rng=0)
