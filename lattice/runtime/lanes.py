@@ -198,8 +198,9 @@ def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = 
             return Lanes(types.float32)
         return found.pop() if len(found) == 1 else None
 
-    @infer_global(function)
     class Typing(AbstractTemplate):
+        key = function
+
         def generic(self, args: Any, _: Any) -> Any:
             lanes = operand_type(args) if len(args) == arity else None
             return lanes and (Lanes(types.boolean) if test else lanes)(*args)
@@ -209,6 +210,7 @@ def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = 
         pairs = zip(args, signature.args, strict=True)
         return emit(builder, lanes.dtype, *(_spread(context, builder, *p, lanes) for p in pairs))
 
+    infer_global(function, types.Function(Typing))
     patterns: dict[int, list[tuple[Any, ...]]] = {
         1: [(Lanes,)],
         2: [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)],
