@@ -17,7 +17,7 @@ def as_networkx(graph):
 def test_grids_match_networkx_row_by_row(make, sides, periodic):
     expected = nx.grid_graph(sides[::-1], periodic)
     expected = nx.convert_node_labels_to_integers(expected, ordering="sorted")
-    assert nx.utils.edges_equal(make(*sides, periodic=periodic).edges.tolist(), expected.edges)
+    assert nx.utils.edges_equal(map(tuple, make(*sides, periodic=periodic).edges), expected.edges)
 
 
 @pytest.mark.parametrize(
