@@ -1,8 +1,9 @@
 """Calling users' functions: in batches, once for each distinct state, and with clear errors."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from lattice.runtime import checks
 
 # Unless the user sets a limit, a call takes at most this many sites and gives this many numbers.
 BATCH_SITES, BATCH_OUTPUT = 2**20, 2**25
+
+# The functions that have given a JAX array, by their id. JAX compiles anew for each batch size.
+_COMPILED: WeakValueDictionary[int, Callable[..., Any]] = WeakValueDictionary()
 
 
 class FunctionError(ValueError):
@@ -34,16 +38,25 @@ class Call(NamedTuple):
     role: str
     meaning: str
     shapes: tuple[tuple[int, ...], ...]
+    limit: int
+    """The most states that it may be given."""
     bounded: bool = False
     """Whether +inf is a fault."""
 
     def __call__(self, x: NDArray[Any], *args: Any) -> NDArray[Any]:
         """`fn(x, *args)` as a NumPy array of an expected shape, with no NaN."""
+        rows = len(x)
+        if id(self.fn) in _COMPILED:  # pad to a power of two, with copies of the last state
+            padded = np.arange(min(1 << (rows - 1).bit_length(), self.limit)).clip(max=rows - 1)
+            x, args = x[padded], tuple(arg[padded] for arg in args)
         try:
             # A copy, which the function may spoil, in a type that indexes and cannot overflow.
             given = self.fn(x.astype(np.int64), *args)
         except Exception as error:
             raise self.fault(f"raised {error!r}", len(x)) from error
+        if hasattr(given, "block_until_ready"):
+            with suppress(TypeError):  # it takes no weak reference
+                _COMPILED[id(self.fn)] = self.fn
         try:
             result = _to_numpy(given)
         except (TypeError, ValueError):
@@ -54,7 +67,7 @@ class Call(NamedTuple):
             raise self.fault("gave NaN", len(x))
         if self.bounded and top == np.inf:
             raise self.fault("gave +inf", len(x))
-        return result
+        return result[:rows]
 
     def fault(self, what: str, rows: int) -> FunctionError:
         shapes = " or ".join(str((rows, *shape)) for shape in self.shapes)

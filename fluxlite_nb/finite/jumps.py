@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 
 from lattice.runtime import streams
-from lattice.runtime.jit import formula, kernel
+from lattice.runtime.jit import kernel
 from lattice.runtime.threads import Workers
 
+from ..kernels.categorical import find
 from ..smc.path import Floats
 from .chain import MOST_DENSE_STATES
 from .graphs import Indices, JumpGraph
@@ -70,35 +71,19 @@ def draw(law: Floats, keys: NDArray[np.uint64]) -> Indices:
     return np.searchsorted(cumulative, streams.uniforms(keys) * cumulative[-1])
 
 
-_uniform = formula(streams.uniforms)
-
-
 @kernel
 def _move(first: int, last: int, ends: Any, rates: Any, total: Any, keys: Any, index: Any) -> None:
     """Gillespie's algorithm over one unit of time. A particle that never settles is set to −1."""
     for particle in range(first, last):
         state, key, time_left = index[particle], keys[particle], 1.0
         for jump in range(MOST_JUMPS):
-            wait = -np.log(_uniform(streams.fork(key, 2 * jump)))
+            wait = -np.log(streams.uniforms(streams.fork(key, 2 * jump)))
             if wait >= time_left * total[state]:
                 index[particle] = state
                 break
             time_left -= wait / total[state]
-            mark = _uniform(streams.fork(key, 2 * jump + 1)) * total[state]
-            state = ends[state, _edge_at(rates[state], mark)]
+            mark = streams.uniforms(streams.fork(key, 2 * jump + 1)) * total[state]
+            state = ends[state, find(rates[state], mark)[0]]
         else:
             index[particle] = -1
             return
-
-
-@formula
-def _edge_at(rates: Any, mark: float) -> int:
-    """The edge at which the running sum of `rates` passes `mark`; never one with no rate."""
-    chosen = 0
-    for edge in range(len(rates)):
-        if rates[edge] > 0:
-            chosen = edge
-            mark -= rates[edge]
-            if mark <= 0:
-                break
-    return chosen

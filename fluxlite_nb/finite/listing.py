@@ -11,14 +11,14 @@ from lattice.datasets import SAMPLE_DIMS
 from ..controls.rule import Regime
 from ..kernels.edges import Edge, make_edge
 from ..paths.diffusion.walker import Level
-from ..paths.token_results import from_tokens
 from ..smc.path import Floats
 from ..smc.resampling import normalise
+from ..targets.samples import from_tokens
 from ..targets.tilt import Tilt
 from .chain import RAREST, FiniteChain, floored_log
 from .graphs import all_tokens, one_site_graph
 
-RULED_OUT = 5.0  # until the end, a reward of −inf counts as this far under the least finite one
+BELOW_WORST = 5.0  # until the end, a reward of −inf counts as this far under the least finite one
 
 
 class View(NamedTuple):
@@ -59,12 +59,14 @@ class Listing:
             raise ValueError("the reward is -inf on every state that the law allows")
         log_p = np.log(chain.noised(0).ravel(), where=possible, out=np.zeros(len(reward)))
         self.log_target = np.where(possible, self.gamma * log_p + reward, -np.inf)
-        self.reward = np.maximum(reward, reward[reward > -np.inf].min() - RULED_OUT)
+        self.reward = np.maximum(reward, reward[reward > -np.inf].min() - BELOW_WORST)
         strength = float(np.ptp(self.reward))
         self.regime = Regime(self.gamma, strength, self.graph.ends.shape[1], has_energy=False)
 
     def _rewards(self, target: Tilt) -> Floats:
         """r on all states. Where it may not see the masks, log E[e^r] over what they hide."""
+        if target.checked is not None:  # refuse observations that do not fit
+            target.checked.known_table(self.chain.length, np.arange(self.chain.states))
         if target.checked is None or target.checked.sees_masks or not self.chain.masked:
             return target.rewards(self.tokens)
         reward = target.rewards(self.tokens[self.complete])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
-from ..paths.diffusion.schemes import exact_level
+from ..paths.diffusion.schemes import exact_level, noise_report
 from ..paths.diffusion.walker import Level
 from ..smc.path import START, Floats, Move, Path, State, Swarm
 from ..smc.resampling import normalise
@@ -46,10 +46,6 @@ class ListedPath(Path):
         self.sites = self.listing.chain.length
         self.known_log_z = self.listing.log_z
 
-    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        state["index"] = state["index"][ancestors]
-        return state
-
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
         return self.listing.tokens[state["index"]]
 
@@ -70,10 +66,9 @@ class ListedDiffusion(ListedPath):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.normalised = self.steering.rule.weighted
+        self.normalised, self.caveat = self.steering.rule.weighted, self.steering.rule.caveat
         if not self.normalised:
             self.known_log_z = None
-            self.caveat = "control 'pg' carries no weights, so it is biased: use another control"
 
     @abstractmethod
     def level(self, step: float) -> Level:
@@ -124,14 +119,8 @@ class ListedDiffusion(ListedPath):
         return Move(state, gain.ravel(), {"theta": theta})
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
-        return xr.Dataset(
-            {
-                "path_sigma": ("step", [self.level(k + 1).sigma for k in range(self.steps)]),
-                "theta": (("chain", "step", "basis"), history["theta"]),
-            },
-            coords={"basis": self.steering.names},
-            attrs={"path": "finite"},
-        )
+        sigma = [self.level(step + 1).sigma for step in range(self.steps)]
+        return noise_report("finite", sigma, history["theta"], self.steering.names)
 
     def _steer(self, level: Level, clouds: Floats | None) -> tuple[View, Flows, Floats]:
         """The flows at `level`, with θ for each of `clouds`, or else for the path's own law."""

@@ -14,7 +14,7 @@ from lattice.runtime.blocks import LANES
 
 from ..controls.named import HEU, VCG
 from ..finite.chain import FiniteChain
-from ..scores.external import ExternalScore
+from ..scores.external import ExternalScore, MaskedDenoiser
 from ..scores.patch import PatchScore, score_from
 from ..scores.products import factors_of
 from ..scores.training import Untrained
@@ -96,8 +96,9 @@ class Job:
         """For each site of each particle."""
         if isinstance(self.score, PatchScore | Untrained):
             return 20
-        if isinstance(model := factors_of(self.score)[0].model, ExternalScore):
-            return 24 * model.states
+        models = [factor.model for factor in factors_of(self.score)]
+        if isinstance(models[0], ExternalScore | MaskedDenoiser):
+            return sum(model.site_bytes(getattr(self.target, "checked", None)) for model in models)
         return 3 if self.score is None else 32
 
 

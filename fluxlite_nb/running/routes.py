@@ -5,12 +5,13 @@ from typing import Any
 
 from ..finite.chain import FiniteChain
 from ..finite.plan import plan_finite
+from ..paths.diffusion.token_plan import plan_tokens
 from ..paths.handover import plan_steering
-from ..paths.network_plan import plan_network
+from ..paths.masked.plan import plan_masked
 from ..paths.temperature.plan import plan_temperature
 from ..scores.external import ExternalScore, MaskedDenoiser
 from ..scores.patch import PatchScore
-from ..scores.products import Product
+from ..scores.products import factors_of
 from ..smc.planning import Pilot, Plan
 
 
@@ -20,8 +21,10 @@ def plans(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
         return plan_temperature(target, pilot)
     if isinstance(score, PatchScore):
         return plan_steering(target, score, pilot)
-    if isinstance(score, ExternalScore | MaskedDenoiser | Product):
-        return plan_network(target, score, pilot)
+    if isinstance(factors_of(score)[0].model, ExternalScore):
+        return plan_tokens(target, score, pilot)
+    if isinstance(factors_of(score)[0].model, MaskedDenoiser):
+        return plan_masked(target, score, pilot)
     if isinstance(score, FiniteChain):
         return plan_finite(target, score, pilot)
     raise TypeError(

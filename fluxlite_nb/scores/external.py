@@ -69,6 +69,16 @@ class ExternalScore:
     def sites(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def limit(self) -> int:
+        """The most states in one call."""
+        return batch_limit(self.batch, self.sites, self.states)
+
+    def site_bytes(self, reward: Any) -> int:
+        """A run's memory for each site of each particle, from the peaks of real runs."""
+        extra = self.trained_on is not None or (reward is not None and callable(reward.changes))
+        return 70 + 4 * self.states * (5 if extra else 2)
+
     def require_fit(self, name: str, model: Any) -> None:
         """Refuse a `model` whose states are not this score's."""
         if not isinstance(model, Model):
@@ -92,7 +102,7 @@ class ExternalScore:
         """ℓ of the states `x`. Unless it must be `lasting`, the next call of `fn` may spoil it."""
         sigma = self.within_range(sigma)
         own_sigma = np.clip(sigma / self._redraws, *self.sigma_range)
-        batches = list(distinct_batches(x, batch_limit(self.batch, self.sites, self.states)))
+        batches = list(distinct_batches(x, self.limit))
         ends = np.cumsum([0] + [len(batch.x) for batch in batches])
         if len(batches) == 1 and not lasting:
             values = self._checked(batches[0].x, own_sigma)
@@ -108,7 +118,7 @@ class ExternalScore:
 
     def _checked(self, x: NDArray[Any], sigma: float) -> NDArray[Any]:
         meaning = "log ratios that are 0 at the current token"
-        call = Call(self.fn, "score", meaning, ((self.sites, self.states),))
+        call = Call(self.fn, "score", meaning, ((self.sites, self.states),), self.limit)
         given = call(x, np.full(len(x), sigma))
         current = np.take_along_axis(given, x[..., None], axis=2)
         if (strays := current[(abs(current) > SLACK) & (current > -np.inf)]).size:
@@ -178,10 +188,19 @@ class MaskedDenoiser:
             )
         return prompt
 
+    @property
+    def limit(self) -> int:
+        """The most states in one call."""
+        return batch_limit(self.batch, self.length, self.states)
+
+    def site_bytes(self, reward: Any) -> int:
+        """A run's memory for each site of each particle, from the peaks of real runs."""
+        return 110 + (0 if reward is None else 36 * reward.completions)
+
     def logits(self, x: NDArray[Any]) -> NDArray[Any]:
         """What `fn` gives for one batch, checked."""
         shapes = ((self.length, self.states),)
-        call = Call(self.fn, "denoiser", "log-probabilities", shapes, bounded=True)
+        call = Call(self.fn, "denoiser", "log-probabilities", shapes, self.limit, bounded=True)
         given = call(x)
         # The first row alone usually settles it.
         if all(_could_be_chances(part) for part in (given[0, :1], given)) and given.max() > 0:

@@ -19,7 +19,9 @@ def faults(outcome: Outcome, path: Path, settings: Settings) -> list[str]:
         _disagreeing(outcome),
         _collapsed(outcome),
     )
-    return [fault for fault in found if fault]
+    # A path with no log Z has the same figure, but it means nothing beyond these checks.
+    name = "log Z" if path.normalised else "the mean weight's logarithm"
+    return [fault.replace("log Z", name) for fault in found if fault]
 
 
 def _imprecise(outcome: Outcome, tolerance: float) -> str | None:

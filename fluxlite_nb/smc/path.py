@@ -96,9 +96,10 @@ class Path(ABC):
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
         """Take step `step`, counted from 0, in place. Each chain's row of `weight` sums to 1."""
 
-    @abstractmethod
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         """Make flat particle i a copy of `ancestors[i]`, in place. Each ancestor is its own."""
+        state.update({name: array[ancestors] for name, array in state.items()})
+        return state
 
     @abstractmethod
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:

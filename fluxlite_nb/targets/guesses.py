@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lattice.runtime import streams
 
 from ..calls import naming_step
-from .rewards import Inpainting, Reward
+from .rewards import Reward
 
 PROBES = 8
 MOST_PROBED = 2**14  # neighbours of a state: with more, even a few states cost too many calls
@@ -27,6 +27,8 @@ class Terms(NamedTuple):
     """[site, value]"""
     residual: float
     """The variance of what the table leaves out of the single-site changes, summed over sites."""
+    known: bool = False
+    """Whether the table is the reward by definition, and no guess."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ def site_terms(
     reward: Reward, values: NDArray[Any], template: NDArray[Any], blank: int
 ) -> Terms | None:
     """`reward` as a sum over the `blank` sites of `template`; None if that costs too much."""
-    if isinstance(reward.fn, Inpainting):
-        return Terms(reward.fn.table(len(template), values), 0.0)
+    if (known := reward.known_table(len(template), values)) is not None:
+        return Terms(known, 0.0, known=True)
     free, usable = np.flatnonzero(template == blank), values != blank
     costly = not callable(reward.changes) and len(free) * (len(values) - 1) > MOST_PROBED
     if reward.changes == "none" or costly:
@@ -101,7 +103,7 @@ def with_guess(reward: Reward, sites: int, values: NDArray[Any], strict: bool) -
     terms = site_terms(reward, values, np.full(sites, blank), blank)
     if terms is None:
         return replace(reward, changes="all" if strict else "none")
-    if isinstance(reward.fn, Inpainting):
+    if terms.known:
         tabled = True
     elif strict:
         tabled = terms.residual < ROUNDING and neighbours > FEW

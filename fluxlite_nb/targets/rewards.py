@@ -57,8 +57,9 @@ class Reward:
 
     def __call__(self, x: NDArray[Any]) -> Floats:
         """r of each state, checked."""
-        call = Call(self.fn, "reward", "a number for each state, or -inf", ((),), bounded=True)
-        return self._in_batches(call, x, 1).astype(float)
+        meaning, limit = "a number for each state, or -inf", batch_limit(self.batch, x.shape[1])
+        call = Call(self.fn, "reward", meaning, ((),), limit, bounded=True)
+        return _in_batches(call, x).astype(float)
 
     def once_each(self, x: NDArray[Any]) -> Floats:
         """The same, with states that are copies of one another evaluated once."""
@@ -66,6 +67,10 @@ class Reward:
         for batch in distinct_batches(x, batch_limit(self.batch, x.shape[1])):
             rewards[batch.members] = self(batch.x)[batch.rows]
         return rewards
+
+    def known_table(self, sites: int, values: NDArray[Any]) -> NDArray[np.float32] | None:
+        """The reward as [site, value], if it is a sum over sites by its very definition."""
+        return self.fn.table(sites, values) if isinstance(self.fn, Inpainting) else None
 
     def site_changes(self, x: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float32]:
         """r's change when a site takes each of `values`: [B, n, states], or [B, n] for flips."""
@@ -76,8 +81,9 @@ class Reward:
             return self.try_changes(x, values, np.arange(sites))
         flips = ((sites,),) if len(values) == 2 else ()
         meaning = "the change in the reward when one site changes"
-        call = Call(self.changes, "reward's changes", meaning, ((sites, len(values)), *flips))
-        return _bounded(self._in_batches(call, x, len(values)))
+        shapes, limit = ((sites, len(values)), *flips), batch_limit(self.batch, sites, len(values))
+        changes = _in_batches(Call(self.changes, "reward's changes", meaning, shapes, limit), x)
+        return _bounded(changes.astype(np.float32, copy=False))
 
     def try_changes(
         self, x: NDArray[Any], values: NDArray[Any], sites: NDArray[np.intp]
@@ -99,10 +105,6 @@ class Reward:
             change = after[differs] - before[row[differs]]
             changes[row[differs], site[differs], index[differs]] = _bounded(change)
         return changes
-
-    def _in_batches(self, call: Call, x: NDArray[Any], states: int) -> NDArray[Any]:
-        limit = batch_limit(self.batch, x.shape[1], states)
-        return np.concatenate([call(x[first : first + limit]) for first in range(0, len(x), limit)])
 
     def __repr__(self) -> str:
         return f"Reward({name_of(self.fn)})"
@@ -161,8 +163,14 @@ def soften(rewards: Floats, particles: int) -> Floats:
     return np.where(allowed, by_chain, np.nan_to_num(worst, posinf=0) - RULED_OUT).ravel()
 
 
-def _bounded(changes: NDArray[Any]) -> NDArray[np.float32]:
-    """`changes` for the rates, which must see a state that is ruled out as `soften` does."""
-    bounded = np.clip(changes, -CHANGE_LIMIT, CHANGE_LIMIT).astype(np.float32, copy=False)
-    bounded[np.isinf(changes)] *= RULED_OUT / CHANGE_LIMIT
-    return bounded
+def _in_batches(call: Call, x: NDArray[Any]) -> NDArray[Any]:
+    """All that `call` gives for `x`, in an array of our own."""
+    return np.concatenate([call(x[i : i + call.limit]) for i in range(0, len(x), call.limit)])
+
+
+def _bounded(changes: NDArray[Any]) -> NDArray[Any]:
+    """Cut `changes` in place for the rates, which must see a state ruled out as `soften` does."""
+    infinite = np.isinf(changes)
+    changes.clip(-CHANGE_LIMIT, CHANGE_LIMIT, out=changes)
+    changes[infinite] *= RULED_OUT / CHANGE_LIMIT
+    return changes

@@ -25,6 +25,14 @@ def exact_level(ramp: float) -> Level:
     return Level(abs(np.log(a)), ramp, a / (1 - first))
 
 
+def noise_report(path: str, sigma: Any, theta: Any = None, bases: Any = None) -> xr.Dataset:
+    """The noise after each step of a `path`, and the coefficients of its `bases` if it has any."""
+    report = xr.Dataset({"path_sigma": ("step", sigma)}, attrs={"path": path})
+    if theta is None:
+        return report
+    return report.assign(theta=xr.DataArray(theta, {"basis": bases}, ("chain", "step", "basis")))
+
+
 class Frozen(NamedTuple):
     """A pilot's choices for each step. With them, no particle's rates depend on the others."""
 
@@ -66,14 +74,8 @@ class DiffusionPath(Path):
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
         sigma = [self.level(step + 1).sigma for step in range(self.steps)]
-        return xr.Dataset(
-            {
-                "path_sigma": ("step", sigma),
-                "theta": (("chain", "step", "basis"), history["theta"]),
-            },
-            coords={"basis": self.rule.names},
-            attrs={"path": "diffusion", **self.walker.attrs, **self.walker.findings(history)},
-        )
+        report = noise_report("diffusion", sigma, history["theta"], self.rule.names)
+        return report.assign_attrs(**self.walker.attrs, **self.walker.findings(history))
 
     def _evaluate(self, state: State, step: int, swarm: Swarm) -> None:
         self.walker.evaluate(state, self.level(step), self.rule.reads_drift, swarm)

@@ -4,7 +4,6 @@ A table has a number for every token at every site, so with a large vocabulary t
 time for few. The state keeps them by name, and resampling only renumbers their rows.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,10 +32,11 @@ NOTHING = Term(0.0, {})
 
 def combine(factors: Sequence[float], terms: Sequence[Term]) -> Term:
     """Σ factor·term."""
-    value, changes = 0.0, Counter[str]()
+    value: Any = 0.0
+    changes: dict[str, float] = {}
     for factor, term in zip(factors, terms, strict=True):
         value = value + factor * term.value
-        changes.update({name: factor * own for name, own in term.changes.items()})
+        changes |= {name: changes.get(name, 0) + factor * own for name, own in term.changes.items()}
     return Term(value, changes)
 
 

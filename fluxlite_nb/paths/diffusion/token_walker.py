@@ -19,8 +19,8 @@ from ...scores.products import factors_of
 from ...settings import Settings
 from ...smc.path import START, Floats, State, Swarm
 from ...targets.rewards import soften
+from ...targets.samples import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from ...targets.tilt import Tilt
-from ..token_results import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from . import token_jumps, token_terms
 from .running_density import RunningDensity, hand_over
 from .spin_walker import annealing_exponent

@@ -7,23 +7,22 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
-from ...calls import Batch, batch_limit, distinct_batches
+from ...calls import distinct_batches
 from ...kernels import categorical
 from ...scores.products import factors_of
 from ...smc.path import COMPLETE, Floats, Swarm
 from ...smc.resampling import normalise
 from ...targets.guesses import site_terms
-from ...targets.rewards import Inpainting
 from ...targets.tilt import Tilt
 
 PIECE = 2**18  # logits that are copied out of a network's output at a time
-RULED_OUT = -1e6  # networks write such logits, as −10⁹ or the least float, to mean −inf
+NEVER = -1e6  # networks write such logits, as −10⁹ or the least float, to mean −inf
 Tokens = NDArray[np.int32]
 Logits = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 
-class Offer(NamedTuple):
+class Proposal(NamedTuple):
     """What the denoisers propose for each [particle, site] that was asked about."""
 
     tokens: Tokens
@@ -32,12 +31,12 @@ class Offer(NamedTuple):
     """The log of the sum of that over the tokens."""
     completions: Tokens
     """More draws of the same kind, along a last axis."""
-    plain: Tokens
+    unguided: Tokens
     """Drawn from the first model alone, if that was asked for."""
 
 
 class MaskedLaw:
-    """Splits the reward into a `table` of site terms, which guides the draws, and a rest."""
+    """Splits the reward into a `table` of site terms, which guides the draws, and a residual."""
 
     def __init__(self, target: Any, score: Any) -> None:
         if not isinstance(target, Tilt):
@@ -49,52 +48,73 @@ class MaskedLaw:
         first = self.models[0]
         self.template, self.mask, self.states = first.template, first.mask, first.states
         self.free = np.flatnonzero(self.template == self.mask)
-        self.limit = min(batch_limit(m.batch, m.length, m.states) for m in self.models)
-        self.table, self.observed, self.completions = None, None, 0
-        if self.reward is not None:
-            terms = site_terms(self.reward, np.arange(self.states), self.template, self.mask)
-            self.table = terms and terms.table
-            if isinstance(self.reward.fn, Inpainting):
-                self.observed = self.reward.fn.sites
-            elif not self.reward.sees_masks:
-                self.completions = self.reward.completions
+        self.limit = min(model.limit for model in self.models)
+        values = np.arange(self.states)
+        terms = self.reward and site_terms(self.reward, values, self.template, self.mask)
+        self.table = terms.table if terms else None
+        self.strength = float(np.ptp(terms.table, axis=1).max() / 2) if terms else 0.0
+        self.observed: Any = np.zeros(len(self.template), bool)
+        self.constant = 0.0
+        if terms and terms.known:
+            # A mask's term is 0, so make that the worth of a random token. Were a mask as good as
+            # agreeing, observed sites would be revealed last, when their neighbours no longer fit.
+            self.reward, self.observed = None, terms.table.any(axis=1)
+            levels = categorical.log_totals(terms.table) - np.log(self.states)
+            self.table -= levels[:, None]
+            fixed = self.template != self.mask
+            self.constant = levels.sum() + terms.table[fixed, self.template[fixed]].sum(dtype=float)
+        self.sees_masks = self.reward is None or self.reward.sees_masks
+        self.completions = self.reward.completions if self.reward and not self.sees_masks else 0
 
-    def offer(
-        self, x: Tokens, wanted: Flags, uniforms: Floats, ramp: float, plain: bool = False
-    ) -> Offer:
+    def keys(self, step: int, swarm: Swarm) -> NDArray[np.uint64]:
+        """Each particle's random streams for `propose`, as [particle, 1 + completions].
+
+        A chain's completions always use the same numbers, so that their luck mostly cancels
+        between its particles and between steps.
+        """
+        chain_keys = swarm.keys(0, COMPLETE)[:: swarm.particles, None]
+        shared = streams.derive(chain_keys, np.arange(self.completions))
+        return np.column_stack([swarm.keys(step), shared.repeat(swarm.particles, axis=0)])
+
+    def propose(
+        self, x: Tokens, wanted: Flags, keys: Any, ramp: float, unguided: bool = False
+    ) -> Proposal:
         """Call each model once on each distinct particle, and draw for the `wanted` sites."""
         filler = int(self.mask == 0)  # what stands where nothing can be drawn: never the mask
-        draws = np.full(uniforms.shape, filler, np.int32)
-        log_total, plain_draws = np.zeros(x.shape), draws[..., 0].copy()
+        draws = np.full((*x.shape, keys.shape[1]), filler, np.int32)
+        log_total, plain = np.zeros(x.shape), draws[..., 0].copy()
         asking = np.flatnonzero(wanted.any(axis=1))
         for batch in distinct_batches(x[asking], self.limit):
             outputs = [model.logits(batch.x) for model in self.models]
-            member, site = np.nonzero(wanted[asking[batch.members]])
-            pairs = np.stack([batch.rows[member], site], axis=1)
-            for piece in distinct_batches(pairs, max(1, PIECE // self.states)):
-                at = asking[batch.members[member[piece.members]]], site[piece.members]
-                logits = [self._rows(output, *piece.x.T) for output in outputs]
-                draws[at], log_total[at] = self._draw(logits, piece, uniforms[at], ramp)
-                if plain:
-                    plain_draws[at] = categorical.draw(logits[0], piece.rows, uniforms[at])[0][:, 0]
+            members = asking[batch.members]
+            for member, site in _pieces(wanted[members], max(1, PIECE // self.states)):
+                at = members[member], site
+                pairs, rows = np.unique(batch.rows[member] * x.shape[1] + site, return_inverse=True)
+                states, sites = np.divmod(pairs, x.shape[1])
+                logits = [self._rows(output, states, sites) for output in outputs]
+                uniforms = streams.uniforms(streams.derive(keys[at[0]], site[:, None]))
+                terms = None if self.table is None else np.float32(ramp) * self.table[sites]
+                draws[at], log_total[at] = self._draw(logits, terms, rows, uniforms)
+                if unguided:
+                    plain[at] = categorical.draw(logits[0], rows, uniforms[:, :1])[0][:, 0]
             del outputs  # before the next batch's arrive
-        draws[log_total == -np.inf] = plain_draws[log_total == -np.inf] = filler
-        return Offer(draws[..., 0], log_total, draws[..., 1:], plain_draws)
+        draws[log_total == -np.inf] = plain[log_total == -np.inf] = filler
+        return Proposal(draws[..., 0], log_total, draws[..., 1:], plain)
 
     def _draw(
-        self, logits: list[Logits], piece: Batch, uniforms: Floats, ramp: float
+        self, logits: list[Logits], terms: Logits | None, rows: NDArray[np.intp], uniforms: Floats
     ) -> tuple[Tokens, Floats]:
-        """Tokens ∝ π·e^(ramp·table), and the log of its sum."""
-        if self.exponents == [1] and self.table is None:  # one pass, since the sum is known
-            tokens, log_total = categorical.draw(logits[0], piece.rows, uniforms)
+        """Tokens ∝ π·e^terms, and the log of its sum."""
+        if self.exponents == [1] and terms is None:  # one pass, since the sum is known
+            tokens, log_total = categorical.draw(logits[0], rows, uniforms)
             return tokens, np.where(log_total > -np.inf, 0, log_total)
         guided = self._product(logits)
-        if self.table is not None:
-            guided += np.float32(ramp) * self.table[piece.x[:, 1]]
-        tokens, log_total = categorical.draw(guided, piece.rows, uniforms)
-        return tokens, log_total - (self.exponents @ _normalisers(logits))[piece.rows]
+        if terms is not None:
+            guided += terms
+        tokens, log_total = categorical.draw(guided, rows, uniforms)
+        return tokens, log_total - (self.exponents @ _normalisers(logits))[rows]
 
-    def hindsight(self, x: Tokens, site: int) -> tuple[Floats, Floats]:
+    def remasked(self, x: Tokens, site: int) -> tuple[Floats, Floats]:
         """log P_1 and log π of the token at `site`, as they would be if it were masked again."""
         first, product = np.empty((2, len(x)))
         hidden = x.copy()
@@ -117,50 +137,46 @@ class MaskedLaw:
         """log π, unnormalised. What a model rules out stays ruled out, whatever its exponent."""
         with np.errstate(over="ignore", invalid="ignore"):
             terms = [
-                power * each if power > 0 else np.where(each > RULED_OUT, power * each, -np.inf)
+                power * each if power > 0 else np.where(each > NEVER, power * each, -np.inf)
                 for power, each in zip(self.exponents, logits, strict=True)
             ]
             return sum(terms[1:], terms[0])
 
-    def uniforms(self, step: int, swarm: Swarm) -> Floats:
-        """[particle, site, 1 + completions], for `offer`.
-
-        A chain's completions always use the same numbers, so that their luck mostly cancels
-        between its particles and between steps.
-        """
-        sites = np.arange(len(self.template))[:, None]
-        own = streams.derive(swarm.keys(step)[:, None, None], sites)
-        chain_keys = swarm.keys(0, COMPLETE)[:: swarm.particles, None, None]
-        shared = streams.derive(chain_keys, sites, np.arange(self.completions))
-        return streams.uniforms(np.dstack([own, shared.repeat(swarm.particles, axis=0)]))
-
     def tabled(self, x: Tokens) -> Floats:
-        """The table's terms of the tokens that are revealed."""
+        """The sum of the table's terms of the tokens that are revealed."""
+        if self.table is None:
+            return np.zeros(x.shape[:-1])
         return self.terms(x).sum(axis=-1, dtype=float)
 
     def terms(self, x: Tokens) -> NDArray[np.float32]:
-        """The same for each free site."""
+        """Those terms, for each free site."""
         tokens = x[..., self.free]
         if self.table is None:
             return np.zeros(tokens.shape, np.float32)
         return self.table[self.free, tokens % self.states] * (tokens != self.mask)
 
-    def rest(self, x: Tokens, completions: Tokens) -> Floats:
-        """The reward less the table's terms: exact for a complete state, and else a forecast."""
-        rest = np.zeros(len(x))
+    def residual(self, x: Tokens, completions: Tokens) -> Floats:
+        """The reward less the table's terms: exact if the reward can judge x, else a forecast."""
+        residual = np.full(len(x), self.constant)
         if self.reward is None:
-            return rest
+            return residual
         revealed = (x[:, self.free] != self.mask).mean(axis=1)
-        judged = (revealed == 1) | self.reward.sees_masks
+        judged = (revealed == 1) | self.sees_masks
         if judged.any():
-            rest[judged] = self.reward.once_each(x[judged]) - self.tabled(x[judged])
-        if self.completions and not judged.all():
+            residual[judged] = self.reward.once_each(x[judged]) - self.tabled(x[judged])
+        if completions.size and not judged.all():
             partial = x[~judged, None]
             whole = np.where(partial == self.mask, completions[~judged].swapaxes(1, 2), partial)
             rewards = self.reward.once_each(whole.reshape(-1, x.shape[1])).reshape(whole.shape[:2])
             log_mean = normalise(rewards - self.tabled(whole))[1] - np.log(self.completions)
-            rest[~judged] = revealed[~judged] * log_mean
-        return rest
+            residual[~judged] = revealed[~judged] * log_mean
+        return residual
+
+
+def _pieces(wanted: Flags, size: int) -> Any:
+    """The `wanted` (particle, site) pairs, `size` at a time. Copies of a particle stay together."""
+    site, member = np.nonzero(wanted.T)
+    return ((member[i : i + size], site[i : i + size]) for i in range(0, len(site), size))
 
 
 def _normalisers(logits: list[Logits]) -> Floats:

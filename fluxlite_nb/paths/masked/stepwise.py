@@ -10,65 +10,64 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
+from ...controls.rule import Rule
 from ...smc.path import START, Floats, Move, Path, State, Swarm
 from ...targets.rewards import soften
-from ..token_results import SCORE_LIMITED, from_tokens, with_reward
-from .law import Flags, MaskedLaw, Offer
+from ...targets.samples import SCORE_LIMITED, from_tokens, with_reward
+from ..diffusion.schemes import noise_report
+from .law import Flags, MaskedLaw, Proposal
 
 
 @dataclass
 class MaskedPath(Path):
-    """What both schemes share. A particle that is ruled out is no longer shown to any function."""
+    """What both schemes share. A particle that is ruled out is no longer shown to any function.
+
+    The state has each particle's `residual` reward, and how much of it the weight has `credited`.
+    """
 
     law: MaskedLaw
     steps: int
+    rule: Rule
 
     def __post_init__(self) -> None:
         self.sites = len(self.law.template)
-
-    def sigma(self, step: float) -> float:
-        """The noise that is left after `step` steps."""
-        raise NotImplementedError
+        self.normalised, self.caveat = self.rule.weighted, self.rule.caveat
 
     def start(self, swarm: Swarm) -> Move:
+        template = self.law.template
+        residual = self.law.residual(template[None], np.empty(0, np.int32))
         state = {
-            "tokens": np.tile(self.law.template, (swarm.size, 1)),
+            "tokens": np.tile(template, (swarm.size, 1)),
             "alive": np.ones(swarm.size, bool),
-            "rest": np.zeros(swarm.size),
+            "residual": residual.repeat(swarm.size),
             "credited": np.zeros(swarm.size),
         }
         return Move(state, np.zeros(swarm.size))
 
-    def _reveal(self, state: State, due: Flags, offer: Offer) -> None:
-        """Write the offered tokens at the `due` sites, and judge the particles that changed."""
-        state["tokens"][due] = offer.tokens[due]
-        state["alive"] &= ~(due & (offer.log_total == -np.inf)).any(axis=1)
+    def _reveal(self, state: State, due: Flags, proposal: Proposal) -> None:
+        """Write the proposed tokens at the `due` sites, and judge the particles that changed."""
+        x = state["tokens"]
+        x[due] = proposal.tokens[due]
+        state["alive"] &= ~(due & (proposal.log_total == -np.inf)).any(axis=1)
         changed = due.any(axis=1) & state["alive"]
-        state["rest"][changed] = self.law.rest(state["tokens"][changed], offer.completions[changed])
+        state["residual"][changed] = self.law.residual(x[changed], proposal.completions[changed])
 
-    def _credit(self, state: State, ramp: float, last: bool, swarm: Swarm) -> Floats:
-        """The gain that brings a particle's credit for the reward's rest up to date."""
-        before = state["credited"]
-        state["credited"] = state["rest"] if last else ramp * soften(state["rest"], swarm.particles)
-        return state["credited"] - before
-
-    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        state.update({name: array[ancestors] for name, array in state.items()})
-        return state
+    def _weigh(self, state: State, gain: Floats, ramp: float, step: int, swarm: Swarm) -> Floats:
+        """`gain`, plus what brings a particle's credit for the residual up to date."""
+        before, residual = state["credited"], state["residual"]
+        last = step + 1 == self.steps
+        state["credited"] = residual if last else ramp * soften(residual, swarm.particles)
+        gain = gain + state["credited"] - before if self.rule.weighted else np.zeros(swarm.size)
+        return np.where(state["alive"], gain, -np.inf)
 
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
         return state["tokens"].copy()
 
     def describe(self, values: NDArray[Any]) -> xr.Dataset:
-        samples = from_tokens(values, self.law.states).assign_attrs(mask=self.law.mask)
-        return with_reward(samples, values, self.law.tilt)
-
-    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
-        sigma = [self.sigma(step + 1) for step in range(self.steps)]
-        attrs = {"gamma": self.law.tilt.gamma, "score": repr(self.law.score)}
-        return xr.Dataset(
-            {"path_sigma": ("step", sigma)},
-            attrs={"path": "masked", "accuracy": SCORE_LIMITED, **attrs},
+        law = self.law
+        samples = with_reward(from_tokens(values, law.states), values, law.tilt)
+        return samples.assign_attrs(
+            mask=law.mask, gamma=law.tilt.gamma, score=repr(law.score), accuracy=SCORE_LIMITED
         )
 
 
@@ -76,41 +75,37 @@ class StepByStep(MaskedPath):
     """Exact for any exponents and reward, if it takes one step for each free site.
 
     Each chain has a random order of its own. Observed sites come first, so that no token is drawn
-    in ignorance of them.
+    in ignorance of them. Tokens are drawn as D-FKC's guided rate draws them, and no other mix of
+    rates makes the weights vary less, so every control with weights takes this same step.
     """
 
     def __post_init__(self) -> None:
         super().__post_init__()
         free = len(self.law.free)
-        self.steps = min(self.steps, free)
+        self.revealed = np.arange(self.steps + 1) * free // self.steps
         if self.steps < free:
             self.caveat = (
                 f"sites that are revealed in one step are drawn independently, which is biased: "
                 f"raise steps from {self.steps} to {free}"
             )
 
-    def _revealed(self, step: float) -> int:
-        return int(step * len(self.law.free) // self.steps)
-
-    def sigma(self, step: float) -> float:
-        return np.log(len(self.law.free) / self._revealed(step))
-
-    def _due(self, step: int, swarm: Swarm) -> Flags:
-        free, chain_keys = self.law.free, swarm.keys(0, START)[:: swarm.particles, None]
-        lateness = streams.uniforms(streams.derive(chain_keys, free))
-        if self.law.observed is not None:
-            lateness -= np.isin(free, self.law.observed)
-        turn = lateness.argsort(axis=1)[:, self._revealed(step) : self._revealed(step + 1)]
-        due = np.zeros((len(turn), self.sites), bool)
-        np.put_along_axis(due, free[turn], True, axis=1)
-        return due.repeat(swarm.particles, axis=0)
+    def start(self, swarm: Swarm) -> Move:
+        move, free = super().start(swarm), self.law.free
+        keys = streams.derive(swarm.keys(0, START)[:: swarm.particles, None], free)
+        order = free[(streams.uniforms(keys) - self.law.observed[free]).argsort(axis=1)]
+        turn = np.full((len(order), self.sites), -1, np.int32)
+        np.put_along_axis(turn, order, np.arange(self.steps).repeat(np.diff(self.revealed)), 1)
+        move.state["turn"] = turn.repeat(swarm.particles, axis=0)
+        return move
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
-        law, x, due = self.law, state["tokens"], self._due(step, swarm)
+        law, x, due = self.law, state["tokens"], state["turn"] == step
         wanted = (x == law.mask if law.completions else due) & state["alive"][:, None]
-        offer = law.offer(x, wanted, law.uniforms(step, swarm), ramp=1)
-        self._reveal(state, due, offer)
+        proposal = law.propose(x, wanted, law.keys(step, swarm), ramp=1)
+        self._reveal(state, due, proposal)
         # The table's term of the token that was drawn cancels between target and proposal.
-        gain = offer.log_total.sum(axis=1, where=due)
-        gain += self._credit(state, 1, step + 1 == self.steps, swarm)
-        return Move(state, np.where(state["alive"], gain, -np.inf))
+        gain = proposal.log_total.sum(axis=1, where=due)
+        return Move(state, self._weigh(state, gain, 1, step, swarm))
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        return noise_report("masked", np.log(len(self.law.free) / self.revealed[1:]))

@@ -47,6 +47,21 @@ def test_step_by_step_is_exact(gamma, r):
     assert run.tokens.dims == ("chain", "draw", "position")
 
 
+@pytest.mark.parametrize("control", ["vcg", "fkc", fl.VCG("anchor")])
+def test_the_papers_controls_are_exact_by_default(control):
+    run = fl.sample(fl.Tilt(2, reward), listed.exact_denoiser(LAW), control=control, **SIZE)
+    listed.assert_follows(run, listed.tilted(LAW, 2, reward))
+    assert run.converged
+    assert "log_z" in run
+
+
+def test_guidance_with_no_weights_says_that_it_is_biased():
+    run = fl.sample(fl.Tilt(2, reward), listed.exact_denoiser(LAW), control="pg", **SIZE)
+    np.testing.assert_allclose(run.weight, 1 / run.weight.size)
+    assert "biased" in run.attrs["reason"]
+    assert "log_z" not in run
+
+
 def test_a_reward_that_is_a_sum_over_sites_costs_independent_sites_no_weight():
     uniform = fl.MaskedDenoiser(lambda x: np.zeros((*x.shape, 3)), 20, 3, MASK)
     run = fl.sample(fl.Tilt(reward=count_twos), uniform, particles=10, rng=1)
@@ -142,12 +157,22 @@ def test_few_steps_leave_no_mask(scheme, steps):
         ("vcg", 1, reward),
         ("vcg", 2, count_twos),
         (fl.VCG("anchor"), 1.5, None),
+        ("fkc", 1, fl.Inpainting([2, 0, 0, 1], [True, False, False, True], sigma=1)),
+        ("vcg", 1, fl.Inpainting([2, 0, 0, 1], [True, False, False, True], sigma=0.3)),
     ],
 )
 def test_continuous_time(control, gamma, r):
     run = fl.sample(fl.Tilt(gamma, r), listed.exact_denoiser(LAW), control=control, **PAPER)
     listed.assert_follows(run, listed.tilted(LAW, gamma, r))
     assert "log_z" not in run
+
+
+def test_continuous_time_is_run_once_and_never_speaks_of_log_z():
+    options = {"control": "fkc", "scheme": "paper", "steps": 8, "tolerance": 1e-4, "rng": 1}
+    run = fl.sample(fl.Tilt(1.3, reward), listed.exact_denoiser(LAW), **options)
+    assert run.attrs["particles"] == 256
+    assert not run.converged
+    assert "log Z" not in run.attrs["reason"]
 
 
 def test_vcg_keeps_more_weight_than_fkc_and_pg_is_biased():

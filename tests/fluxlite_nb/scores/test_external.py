@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -101,7 +102,7 @@ SCORE, DENOISER = listed.exact_score(LAW), listed.exact_denoiser(LAW)
         (lambda: fl.sample(fl.Tilt(1, fl.Inpainting([-1] * 3, [True] * 3)), DENOISER), "got -1"),
         (lambda: fl.sample(lattice.Potts(lattice.chain(4), 1, 3), SCORE), "score's shape"),
         (lambda: fl.sample(lattice.Potts(lattice.chain(3), 1, 3), DENOISER), "must be a Tilt"),
-        (lambda: fl.sample(fl.Tilt(), DENOISER, control="fkc"), "scheme='paper'"),
+        (lambda: fl.sample(fl.Tilt(), DENOISER, control="pr"), "'vcg', 'fkc'"),
         (lambda: fl.sample(fl.Tilt(), DENOISER, control="heu", scheme="paper"), "'vcg', 'fkc'"),
         (lambda: fl.sample(fl.Tilt(), GOOD["score"]), "wrapped in fl.ExternalScore"),
     ],
@@ -124,6 +125,52 @@ def test_tensors_with_gradients_or_half_precision_will_do(role):
     target = fl.Tilt(2, lambda x: torch.from_numpy(x).sum(dim=1))
     one, other = (fl.sample(target, model(role, fn), **SIZE) for fn in (rounded, plain))
     np.testing.assert_array_equal(one.weight, other.weight)
+
+
+@pytest.mark.parametrize("role", ["score", "denoiser"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_jax_functions_will_do_and_are_compiled_for_few_batch_sizes(role, dtype):
+    jax = pytest.importorskip("jax")
+    table, sizes = jax.random.normal(jax.random.key(0), (6, 5)), []
+
+    @jax.jit
+    def network(x, *sigma):
+        sizes.append(len(x))
+        logits = table[jax.numpy.roll(x, 1, axis=1)]
+        return (logits - (logits * jax.nn.one_hot(x, 5)).sum(2, keepdims=True)).astype(dtype)
+
+    @jax.jit
+    def repeats(x):
+        sizes.append(len(x))
+        return (x[:, 1:] == x[:, :-1]).sum(axis=1).astype(dtype)
+
+    def steer(network, reward):
+        wrap, mask = (fl.ExternalScore, []) if role == "score" else (fl.MaskedDenoiser, [5])
+        target = fl.Tilt(2, fl.Reward(reward, "none", batch=50))
+        return fl.sample(target, wrap(network, 4, 5, *mask, batch=50), **SIZE | {"particles": 60})
+
+    run = steer(network, repeats)
+    # The first call of each shows that it is JAX.
+    assert sum(size not in (1, 2, 4, 8, 16, 32, 50) for size in sizes) <= 2
+    plain = steer(*(lambda *a, fn=fn: np.float32(fn(*a)) for fn in (network, repeats)))
+    np.testing.assert_allclose(run.weight, plain.weight, rtol=1e-5)
+
+
+@pytest.mark.parametrize("role", ["score", "denoiser"])
+def test_the_memory_that_a_run_is_refused_by_covers_its_peak(role):
+    def flat(x, *sigma):
+        return np.zeros((*x.shape, 10), np.float32)
+
+    score = (
+        fl.ExternalScore(flat, 64, 10) if role == "score" else fl.MaskedDenoiser(flat, 64, 10, 0)
+    )
+    target = fl.Tilt(1.5, fl.Reward(lambda x: x.std(axis=1), "none", completions=8))
+    fl.sample(target, score, **SIZE)  # compiles
+    tracemalloc.start()
+    fl.sample(target, score, **SIZE | {"particles": 1000})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.4 < peak / (2000 * 64 * score.site_bytes(target.checked)) < 1
 
 
 def test_the_package_imports_no_network_library():

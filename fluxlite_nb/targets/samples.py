@@ -10,7 +10,7 @@ from lattice.datasets import COMPRESSED, SAMPLE_DIMS, from_spins
 from lattice.models import Ising, Model
 from lattice.runtime import store
 
-from ..targets.tilt import Tilt
+from .tilt import Tilt
 
 EXACT, SCORE_LIMITED = "exact", "only as good as the score"  # for the attribute `accuracy`
 

@@ -1,0 +1,52 @@
+"""Plans for a user's denoiser. There is no pilot: a run that falls short has served as one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...controls import bases
+from ...controls.few import for_particles
+from ...controls.named import rule_for
+from ...controls.rule import Regime, Rule
+from ...smc.planning import Pilot, Plan
+from .continuous import MaskedRates
+from .law import MaskedLaw
+from .stepwise import StepByStep
+
+PAPER_STEPS = 128
+FEWEST_PARTICLES, USUAL_PARTICLES, MOST_PARTICLES = 8, 256, 2**14
+GROWTH = 4
+TOKEN_COST = 100  # a token costs about this many logits, however small the vocabulary
+MOST_LOGITS = 4e9  # a plan's cap: some minutes of a small language model
+
+
+def plan_masked(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
+    """Runs that steer a `MaskedDenoiser`, or a product of them, with ever more particles."""
+    settings, law = pilot.settings, MaskedLaw(target, score)
+    paper, free = settings.scheme == "paper", len(law.free)
+    steps = (settings.steps or PAPER_STEPS) if paper else min(settings.steps or free, free)
+    logits = len(law.models) * len(law.template) * (law.states + TOKEN_COST)
+    most = min(MOST_LOGITS / (settings.chains * steps * logits), MOST_PARTICLES)
+    usual = int(np.clip(most / GROWTH**2, FEWEST_PARTICLES, USUAL_PARTICLES))
+    particles = settings.particles or usual
+    rule = _rule(settings.control, particles, law.strength)
+    path = (MaskedRates if paper else StepByStep)(law, steps, rule)
+    yield Plan(path, particles)
+    # More particles would not mend a bias.
+    while not (paper or path.caveat or settings.particles) and particles * GROWTH <= most:
+        particles *= GROWTH
+        yield Plan(path, particles)
+
+
+def _rule(control: Any, particles: int, strength: float) -> Rule:
+    """The rule of `control`, which may mix the backward rate and the anchor."""
+    # Those two are the library of a tilt at γ = 1, so they are asked for as that.
+    tilt = Regime(gamma=1.0, strength=strength or 0.5, neighbours=1, has_energy=False)
+    rule = rule_for(for_particles("vcg" if control == "auto" else control, particles, tilt), tilt)
+    if control == "pr" or not set(rule.bases) <= {bases.backward, bases.anchor}:
+        raise ValueError(
+            "under masked noise, control must be 'auto', 'vcg', 'fkc', 'pg' or a VCG of the bases "
+            f"'backward' and 'anchor', got {control!r}"
+        )
+    return rule
