@@ -41,7 +41,7 @@ class Rule:
     shrink: bool = False
     """Whether to doubt a θ far above 1, which a basis with little divergence can get by chance."""
     sweep: bool = False
-    """Whether each step ends with a Markov sweep that keeps q, where the score allows one."""
+    """Whether Markov sweeps that keep q follow the steps, where the score allows one."""
 
     @property
     def names(self) -> list[str]:

@@ -45,7 +45,7 @@ class Step(NamedTuple):
     """The numbers of one step."""
 
     theta: NDArray[np.float32]
-    """[block, basis, lane]"""
+    """[basis, block, lane]"""
     source: NDArray[np.float32]
     """[block, lane]"""
     gamma: np.float32
@@ -77,7 +77,7 @@ def total_rates(edge: Edge, out: Any, back: Any, step: Step, block: int) -> tupl
     """Σ θ_j·Q_j plus mixing, out and back."""
     total_out, total_back = mixing_rates(edge, step.mixing)
     for basis in range(len(out)):
-        theta = load(step.theta, (block, basis))
+        theta = load(step.theta, (basis, block))
         total_out += theta * out[basis]
         total_back += theta * back[basis]
     return total_out, total_back

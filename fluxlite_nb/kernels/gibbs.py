@@ -13,7 +13,7 @@ from lattice.runtime.blocks import LANES, cast, load, store
 from lattice.runtime.jit import borrowing_formula, kernel
 from lattice.runtime.streams import lane_uniform
 
-from .couplings import Couplings
+from .couplings import Couplings, pulls
 from .patches import Network, sum_up
 
 HESITATION = 0.3  # 0 is Metropolis, which can cycle for ever, and 1 the slower heat bath
@@ -55,10 +55,7 @@ def patch_log_odds(sums: Any, site: int, spin: Any, law: Law, columns: Any) -> A
 
 @borrowing_formula
 def reward_log_odds(sums: Any, site: int, terms: Couplings) -> Any:
-    pull = cast(terms.reward_field[site], np.float32)
-    for k in range(4):
-        pull += terms.reward_bond[site, k] * cast(load(sums, terms.neighbours[site, k]), np.float32)
-    return 2 * pull
+    return 2 * (pulls(sums, terms, site)[1] + terms.reward_field[site])
 
 
 @borrowing_formula

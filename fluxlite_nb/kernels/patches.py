@@ -24,10 +24,20 @@ class Network(NamedTuple):
     """Layer l has the nodes from `bounds[l]` to `bounds[l + 1]`."""
 
     bounds: NDArray[np.int64]
+    counted: NDArray[np.int64]
+    """Where each layer's own patches end. Any nodes after them only pass sums on."""
     children: NDArray[np.uint32]
     """A list for each node after the spins."""
     parents: NDArray[np.uint32]
     """A list for each node, from the last to the first."""
+
+
+class Tiles(NamedTuple):
+    """Windows on a large torus that share one network."""
+
+    network: Network
+    sites: NDArray[np.uint32]
+    """[tile, spin of the window]"""
 
 
 class Polynomials(NamedTuple):
@@ -106,9 +116,10 @@ def gather(s: Any, terms: Any, parents: Any, link: Any, changes: Any) -> Any:
 def _gather_down(sums: Any, net: Network, c: Polynomials, changes: Any, ratios: Any) -> None:
     link = np.uint32(0)
     for layer in range(len(c.form) - 1, -1, -1):
-        terms = layer_terms(c, layer)
+        (form, of_u, of_w), counted = layer_terms(c, layer), net.counted[layer]
         for node in range(net.bounds[layer + 1] - 1, net.bounds[layer] - 1, -1):
             s = cast(load(sums, node), np.float32)
+            terms = (form if node < counted else BARE, of_u, of_w)
             u, w, link = gather(s, terms, net.parents, link, changes)
             if layer == 0:
                 store(ratios, node, u - s * w)
@@ -128,6 +139,22 @@ def evaluate_patches(
         sum_up(spins, block, net, sums)
         for layer, form in enumerate(c.form):
             if form != BARE:
-                nodes = (net.bounds[layer], net.bounds[layer + 1])
+                nodes = (net.bounds[layer], net.counted[layer])
                 add_terms(sums, nodes, c.f[layer], form == ODD, totals[block])
         _gather_down(sums, net, c, changes, ratios[block])
+
+
+@kernel
+def evaluate_tiles(
+    first: int, last: int, spins: Any, tiles: Tiles, c: Polynomials, ratios: Any, totals: Any
+) -> None:
+    """Add the share of these `tiles` to `ratios` and `totals`."""
+    window = np.empty((1, tiles.sites.shape[1], LANES), np.int8)
+    shares = np.empty(window.shape, np.float32)
+    for block in range(first, last):
+        for sites in tiles.sites:
+            for node, site in enumerate(sites):
+                store(window, (0, node), load(spins, (block, site)))
+            evaluate_patches(0, 1, window, tiles.network, c, shares, totals[block : block + 1])
+            for node, site in enumerate(sites):
+                store(ratios, (block, site), load(ratios, (block, site)) + load(shares, (0, node)))

@@ -1,4 +1,4 @@
-"""The patch families, and the network of sums that lays them on a torus of any size."""
+"""The patch families, and the polynomials in their sums that make up log p."""
 
 import functools
 import itertools
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import patches
-from ..kernels.gibbs import Holders
-from ..kernels.patches import END, MOMENTS, Network, Polynomials
+from ..kernels.patches import MOMENTS, Polynomials
+from ..smc.path import Floats
 
 Part = tuple[str, tuple[int, int]]
 
@@ -53,86 +53,44 @@ _BINOMIAL = np.array([[math.comb(d, k) * 2.0 ** (d - k) for k in range(7)] for d
 _GAP = np.subtract.outer(MOMENTS, range(7))
 _TO_U = _BINOMIAL * ((_GAP > 0) & (_GAP % 2 == 0))
 _TO_W = _BINOMIAL * (_GAP % 2 == 1)
+_TO_U_AND_W = np.array([_TO_U, _TO_W])
 _TO_LOG_ODDS = 2 * _TO_W / 2.0**_GAP  # f(c + 1) − f(c − 1)
+_FORMS = np.array([patches.ODD if power % 2 else patches.EVEN for power in MOMENTS], np.int8)
 
 
-class Layout:
-    """The families on one torus."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        self.nodes: dict[str, NDArray[np.intp]] = {}
-        """Each family's node at each position where it has one."""
-        self.bounds = [0]
-        for name in FAMILIES:
-            self.nodes[name] = np.zeros(shape, np.intp)
-            own = self.nodes[name][self._anchors(name)]
-            own[...] = self.bounds[-1] + np.arange(own.size).reshape(own.shape)
-            self.bounds.append(self.bounds[-1] + own.size)
-
-    def _anchors(self, name: str) -> tuple[slice, ...]:
-        """Where a family's patches sit. An odd side cannot keep a stride."""
-        return tuple(slice(None, None, math.gcd(FAMILIES[name].stride, n)) for n in self.shape)
-
-    def _table(self, name: str, parts: tuple[Part, ...]) -> NDArray[np.intp]:
-        """The nodes of these `parts` of each of a family's patches, as [patch, part]."""
-        anchors = self._anchors(name)
-        nodes = [np.roll(self.nodes[part], (-r, -c), (0, 1))[anchors] for part, (r, c) in parts]
-        return np.array(nodes, np.intp).reshape(len(parts), self.nodes[name][anchors].size).T
-
-    @functools.cached_property
-    def network(self) -> Network:
-        tables = [self._table(name, family.parts) for name, family in FAMILIES.items()]
-        counts = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
-        child = np.concatenate([table.ravel() for table in tables])
-        parent = np.repeat(np.arange(len(counts)), counts)[np.argsort(-child, kind="stable")]
-        parent_counts = np.bincount(child, minlength=len(counts))[::-1]
-        return Network(
-            np.array(self.bounds, np.int64),
-            np.insert(child, np.cumsum(counts[self.bounds[1] :]), END).astype(np.uint32),
-            np.insert(parent, np.cumsum(parent_counts), END).astype(np.uint32),
-        )
-
-    @functools.cached_property
-    def holders(self) -> Holders:
-        tables = []
-        for first, (name, family) in zip(self.bounds, FAMILIES.items(), strict=False):
-            sites = self._table(name, _sites(name) if family.powers else ())
-            patch = np.argsort(sites.ravel(), kind="stable") // max(sites.shape[1], 1)
-            tables.append((first + patch).astype(np.uint32).reshape(self.bounds[1], -1))
-        return Holders(np.hstack(tables), np.cumsum([0] + [table.shape[1] for table in tables]))
-
-    @functools.cached_property
-    def to_powers(self) -> NDArray[np.float64]:
-        """Takes θ to the coefficients of each layer's f(S), as [layer, moment, feature]."""
-        matrix = np.zeros((len(FAMILIES), len(MOMENTS), len(FEATURES)))
-        for layer, (name, family) in enumerate(FAMILIES.items()):
-            # Where there are more patches than the stride would give, each counts for less.
-            share = self.bounds[1] / family.stride**2 / np.diff(self.bounds)[layer]
-            for power in family.powers if family.width <= min(self.shape) else ():
-                feature = FEATURES.index((name, power))
-                matrix[layer, MOMENTS.index(power), feature] = share / len(_sites(name)) ** power
-            matrix[layer, MOMENTS.index(2), 0] = _BOND_FROM_SQUARES.get(name, 0)
-        return matrix
-
-    def polynomials(self, theta: NDArray[np.float64], rate: NDArray[np.float64]) -> Polynomials:
-        """What the kernel needs for the model `theta`, and for its `rate` of change."""
-        f = self.to_powers @ np.stack([theta, rate], axis=1)
-        u, w = (np.asarray(f[..., 0] @ table, np.float32) for table in (_TO_U, _TO_W))
-        odd = f[:, np.array(MOMENTS) % 2 == 1].any(axis=(1, 2))
-        form = np.where(odd, patches.ODD, np.where(f.any(axis=(1, 2)), patches.EVEN, patches.BARE))
-        return Polynomials(f, u, w, form.astype(np.int8))
-
-    def log_odds(self, theta: NDArray[np.float64]) -> NDArray[np.float32]:
-        """A patch's share in a spin's log-odds, as [layer, power of its other spins' sum]."""
-        return np.asarray(self.to_powers @ theta @ _TO_LOG_ODDS, np.float32)
+def strides(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """How far apart a family's patches sit along each side. An odd side cannot keep a stride."""
+    return tuple(math.gcd(FAMILIES[name].stride, side) for side in shape)
 
 
-layout = functools.lru_cache(maxsize=4)(Layout)
-
-
-def _sites(name: str) -> tuple[Part, ...]:
+def sites_of(name: str) -> tuple[Part, ...]:
     """A patch taken apart into single sites."""
     parts = FAMILIES[name].parts
-    sites = [("site", (r + i, c + j)) for part, (r, c) in parts for _, (i, j) in _sites(part)]
+    sites = [("site", (r + i, c + j)) for part, (r, c) in parts for _, (i, j) in sites_of(part)]
     return tuple(sites) or (("site", (0, 0)),)
+
+
+def polynomials(shape: tuple[int, ...], theta: Floats, rate: Floats) -> Polynomials:
+    """What the kernel needs on a torus for the model `theta`, and for its `rate` of change."""
+    f = _to_powers(shape) @ np.array([theta, rate]).T
+    u, w = (f[..., 0] @ _TO_U_AND_W).astype(np.float32)
+    return Polynomials(f, u, w, (f.any(axis=2) * _FORMS).max(axis=1))
+
+
+def log_odds(shape: tuple[int, ...], theta: Floats) -> NDArray[np.float32]:
+    """A patch's share in a spin's log-odds, as [layer, power of its other spins' sum]."""
+    return np.asarray(_to_powers(shape) @ theta @ _TO_LOG_ODDS, np.float32)
+
+
+@functools.cache
+def _to_powers(shape: tuple[int, ...]) -> Floats:
+    """Takes θ to the coefficients of each layer's f(S), as [layer, moment, feature]."""
+    matrix = np.zeros((len(FAMILIES), len(MOMENTS), len(FEATURES)))
+    for layer, (name, family) in enumerate(FAMILIES.items()):
+        # Where there are more patches than the stride would give, each counts for less.
+        share = math.prod(strides(name, shape)) / family.stride**2
+        for power in family.powers if family.width <= min(shape) else ():
+            feature = FEATURES.index((name, power))
+            matrix[layer, MOMENTS.index(power), feature] = share / len(sites_of(name)) ** power
+        matrix[layer, MOMENTS.index(2), 0] = _BOND_FROM_SQUARES.get(name, 0)
+    return matrix

@@ -14,9 +14,10 @@ from lattice.runtime import store
 from lattice.runtime.blocks import LANES, pack, unpack
 from lattice.runtime.threads import Workers
 
-from ..kernels.patches import evaluate_patches
+from ..kernels.patches import evaluate_patches, evaluate_tiles
 from ..smc.path import Floats
-from .families import FEATURES, ODD, layout
+from .families import FEATURES, ODD, polynomials
+from .layout import TILE_SIDE, layout, tiling
 
 LABELS = [f"{name}^{power}" for name, power in FEATURES]
 LEADING_ORDER = np.where(ODD, 1, 2)  # noise shrinks an odd term as a, and an even one as a²
@@ -115,8 +116,12 @@ def evaluate(
     workers: Workers,
 ) -> Floats:
     """Fill in the packed `ratios` of packed `spins`. Returns log p and its rate, a row each."""
-    laid = layout(graph.shape)
-    totals = np.zeros((len(spins), 2, LANES))
-    arguments = (spins, laid.network, laid.polynomials(*coefficients), ratios, totals)
-    workers.launch(evaluate_patches, len(spins), graph.n_sites * LANES, *arguments)
+    shape, work = graph.shape, (len(spins), graph.n_sites * LANES)
+    rest = polynomials(shape, *coefficients), ratios, (totals := np.zeros((len(spins), 2, LANES)))
+    if workers.device == "cpu" and graph.n_sites > TILE_SIDE**2:
+        ratios[:] = 0
+        for tiles in tiling(shape):
+            workers.launch(evaluate_tiles, *work, spins, tiles, *rest)
+    else:
+        workers.launch(evaluate_patches, *work, spins, layout(shape).network, *rest)
     return totals.swapaxes(0, 1).reshape(2, -1)

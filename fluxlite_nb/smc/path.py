@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from lattice.runtime import streams
+from lattice.runtime.blocks import padded
 from lattice.runtime.threads import Workers
 
 Floats = NDArray[np.float64]
@@ -45,6 +46,11 @@ class Swarm:
     def keys(self, step: int, purpose: int = MOVE) -> NDArray[np.uint64]:
         """A fresh stream for each particle, flat."""
         return streams.derive(self._particle_keys, step << 8 | purpose)
+
+    @cached_property
+    def chain_of_lane(self) -> NDArray[np.intp]:
+        """[block, lane]: the place of each particle's chain in `chains`."""
+        return padded(np.arange(len(self.chains)).repeat(self.particles))
 
     @cached_property
     def _particle_keys(self) -> NDArray[np.uint64]:

@@ -17,6 +17,7 @@ from .lanes import LANES, cast, load, store
 __all__ = ["LANES", "cast", "load", "store"]
 
 CACHE_LINE = 64
+COPIED_ROWS = 128  # at a time, so that the lanes of a block find them still in the cache
 
 
 def count_blocks(particles: int) -> int:
@@ -37,41 +38,40 @@ def on_host(array: Any) -> NDArray[Any]:
     return array.copy_to_host() if hasattr(array, "copy_to_host") else array
 
 
+def padded(values: NDArray[Any]) -> NDArray[Any]:
+    """[particle, ...] as [block, lane, ...]. Spare lanes repeat the last particle."""
+    if spare := -len(values) % LANES:
+        values = np.concatenate([values, values[-1:].repeat(spare, axis=0)])
+    return values.reshape(len(values) // LANES, LANES, *values.shape[1:])
+
+
 def pack(values: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """[particle, ...] as [block, ..., lane]. Spare lanes repeat the last particle."""
-    full, rest = divmod(len(values), LANES)
-    inner = values.shape[1:]
-    packed = aligned((count_blocks(len(values)), *inner, LANES), dtype or values.dtype)
-    by_lane = np.moveaxis(packed, -1, 1)
-    by_lane[:full] = values[: full * LANES].reshape(full, LANES, *inner)
-    if rest:
-        by_lane[full, :rest] = values[-rest:]
-        by_lane[full, rest:] = values[-1]
+    """[particle, ...] as [block, ..., lane]."""
+    lanes_last = padded(values).transpose(0, *range(2, values.ndim + 1), 1)
+    packed = aligned(lanes_last.shape, dtype or values.dtype)
+    packed[...] = lanes_last
     return packed
 
 
 def unpack(packed: NDArray[Any], particles: int) -> NDArray[Any]:
     """[block, ..., lane] as [particle, ...], without the spare lanes."""
-    by_lane = np.moveaxis(on_host(packed), -1, 1)
+    by_lane = on_host(packed).transpose(0, packed.ndim - 1, *range(1, packed.ndim - 1))
     return by_lane.reshape(len(packed) * LANES, *packed.shape[1:-1])[:particles]
 
 
 @functools.singledispatch
 def take(packed: NDArray[Any], ancestors: NDArray[np.intp]) -> None:
-    """Make particle i of `packed` a copy of particle `ancestors[i]`, in place."""
-    moved = np.flatnonzero(ancestors != np.arange(len(ancestors)))
-    _copy_particles(packed.reshape(len(packed), -1, LANES), ancestors[moved], moved)
+    """Make particle i of `packed` a copy of `ancestors[i]`, in place. Each ancestor is its own."""
+    moved = np.flatnonzero(ancestors != np.arange(len(ancestors))).astype(np.uint64)
+    _copy_particles(packed.reshape(len(packed), -1, LANES), ancestors[moved].view(np.uint64), moved)
 
 
 @kernel
 def _copy_particles(packed: NDArray[Any], sources: NDArray[Any], targets: NDArray[Any]) -> None:
-    tile = 64  # rows at a time: all are read before any is written, in little memory
-    held = np.empty((len(sources), tile), packed.dtype)
-    for first in range(0, packed.shape[1], tile):
-        rows = min(tile, packed.shape[1] - first)
-        for i, source in enumerate(sources):
-            for row in range(rows):
-                held[i, row] = packed[source // LANES, first + row, source % LANES]
-        for i, target in enumerate(targets):
-            for row in range(rows):
-                packed[target // LANES, first + row, target % LANES] = held[i, row]
+    lanes, rows = np.uint64(LANES), packed.shape[1]
+    for first in range(0, rows, COPIED_ROWS):
+        for move in range(len(sources)):
+            source, target = sources[move], targets[move]
+            for row in range(np.uint64(first), np.uint64(min(first + COPIED_ROWS, rows))):
+                value = packed[source // lanes, row, source % lanes]
+                packed[target // lanes, row, target % lanes] = value

@@ -76,8 +76,8 @@ def test_diffusion_kernels_with_the_widest_patches_and_a_full_team(card, quick, 
     assert_twins(walk((10, 11), True, particles=16), card)
 
 
-@pytest.mark.parametrize("ancestors", [[0, 0, 2, 18, 4] + [18] * 14, list(range(19))[::-1]])
-def test_particles_are_copied(card, ancestors):
+def test_particles_are_copied(card):
+    ancestors = [0, 0, 2, 18, 4] + [18] * 14
     values = np.arange(19 * 5, dtype=np.float32).reshape(19, 5)
     packed = card.put(pack(values))
     take(packed, np.array(ancestors))
@@ -86,7 +86,7 @@ def test_particles_are_copied(card, ancestors):
 
 def start(model, workers):
     spins = random_spins(KEYS, model.graph.n_sites, workers, model.values)
-    return {"spins": spins, "energy": measure(model, spins, workers).energy[: len(KEYS)]}
+    return {"spins": spins, "energies": measure(model, spins, workers).energy[: len(KEYS)]}
 
 
 @pytest.mark.parametrize(

@@ -119,18 +119,19 @@ class ExactDiffusion(DiffusionPath):
         before = self._centre(state, weight, step, 0)
         rates = Rates(self.rule.bases, theta, mixing, here.sigma - there.sigma, here, before)
 
+        # A sweep keeps q, so it costs the weights nothing. It parts the copies of a resampling.
+        if self.rule.sweep and step and self.walker.sweep(state, here, step, swarm):
+            self._evaluate(state, step, swarm)
         log_q = state["log_q"]
         log_forward = self.walker.propose(state, rates, step, swarm)
         self._evaluate(state, step + 1, swarm)
         after = self._centre(state, weight, step, 1)
         log_backward = self.walker.weigh(state, rates._replace(level=there, centre=after), swarm)
-
         gain = state["log_q"] - log_q + log_backward - log_forward
-        if self.rule.sweep and self.walker.sweep(state, there, step, swarm):
-            source = state["source"]  # θ is fitted to it and the divergences, taken at one state
-            self._evaluate(state, step + 1, swarm)
-            state["source"] = source
-        notes = {"theta": theta, "centre": np.stack([before, after], axis=1)}
+
+        if self.rule.sweep and step + 1 == self.steps:
+            self.walker.sweep(state, there, step + 1, swarm)
+        notes = {"theta": theta, "centre": np.array([before, after]).T}
         return Move(state, self._gain(gain), notes | self.walker.notes(state, weight))
 
     def _centre(self, state: State, weight: Floats, step: int, end: int) -> Floats:

@@ -6,73 +6,49 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-import lattice
 from lattice import datasets
 from lattice.runtime import streams
-from lattice.runtime.blocks import LANES, aligned, on_host, pack, take, unpack
+from lattice.runtime.blocks import LANES, aligned, on_host, pack, padded, take, unpack
 
-from ...controls.rule import Regime
-from ...kernels.couplings import couple, couplings_on
+from ...kernels.couplings import couple
 from ...kernels.flips import FlipKernels, Neighbourhood, Step, flip_kernels
 from ...kernels.gibbs import Law, sweep
 from ...kernels.noise import random_spins
 from ...scores import patch
-from ...scores.families import layout
+from ...scores.families import log_odds
+from ...scores.layout import layout
 from ...smc.path import GIBBS, START, Floats, State, Swarm
-from ...targets.rewards import Inpainting, soften
+from ...targets.rewards import soften
 from ...targets.tilt import SPINS, Tilt
+from .spin_law import split
 from .walker import Level, Rates, Walker
 
 STEP_COST = 10.0  # nominal nanoseconds a site
-LEAST_PULL = 0.99  # a target with this share of the data's βh has the same field
 
 
 class SpinWalker(Walker):
-    """Steers a patch score to an Ising model, or to a tilt of its own law.
+    """Steers a patch score to an Ising model, or to a tilt of its own law. See `split`.
 
-    An Ising target is the tilt whose reward is all that p^γ leaves over, so the path ends on it
-    exactly, whatever its couplings and fields, and whatever γ. A γ above 1 leads to states that
-    the data never showed, where the score is guesswork: `cautious` leaves that part to the reward.
-    So it does with the field of the data, if the target's may be weaker: the score would lead
-    every particle to one sign of the magnetisation, and no weight can make up for the other.
+    A reward that is a sum over sites is compiled in as a field. Any other is `opaque`, and is
+    called from Python at every step.
     """
 
     states = 2
     packed = Neighbourhood._fields
 
     def __init__(self, target: Any, score: patch.PatchScore, cautious: bool = False) -> None:
-        self.target = target
-        self.tilt = target if isinstance(target, Tilt) else Tilt()
-        self.score = score if target is self.tilt else _checked(target, score)
-        self.graph, self.sites = self.score.graph, self.score.graph.n_sites
-        self.normalised = score.trained_on is not None
-
-        trained = _pulls(self.score.trained_on or lattice.Ising(self.graph, beta=0))
-        if target is self.tilt:
-            self.gamma = float(target.gamma)
-            wanted = (self.gamma * trained[0], self.gamma * trained[1])
-        else:
-            wanted = _pulls(target)
-            self.gamma = annealing_exponent(target, self.score.trained_on)
-        table = self.tilt.as_table(self.sites, SPINS)  # a sum over sites is a field
+        self.target, self.tilt = target, target if isinstance(target, Tilt) else Tilt()
+        self.graph = getattr(target, "graph", score.graph)
+        self.sites, self.normalised = self.graph.n_sites, score.trained_on is not None
+        table = self.tilt.as_table(self.sites, SPINS)
         self.opaque = self.tilt.reward is not None and table is None
-        self.probed = table is not None and not isinstance(self.tilt.reward, Inpainting)
         down, up = np.zeros((2, self.sites)) if table is None else table.astype(float).T
         self.field, self.constant = (up - down) / 2, (up + down).sum() / 2
-        self.trained_on = self.score.trained_on
-        if cautious and self.normalised:
-            self.gamma = min(max(self.gamma, 0.0), 1.0)
-            pull = 0 if self.opaque else np.mean(wanted[1] + self.field)
-            if pull * trained[1] < LEAST_PULL * trained[1] ** 2:
-                self.score, trained = self.score.without_field(), (trained[0], 0.0)
-        left = [want - self.gamma * have for want, have in zip(wanted, trained, strict=True)]
-        left[1] = left[1] + self.field
-        self.couplings = couplings_on(self.graph, wanted[0], *left)
 
-        strength = abs(self.couplings.reward_field).max() + abs(self.couplings.reward_bond).max()
-        strength += self.opaque
-        self.regime = Regime(self.gamma, float(strength), self.sites, bool(np.any(wanted[0])))
-        self.cost = 0.0 if self.opaque else STEP_COST * self.sites  # the host asks such a reward
+        law = split(target, score, None if self.opaque else self.field, cautious)
+        self.score, self.gamma, self.couplings = law
+        self.regime, self.trained_on = law.regime(hidden=self.opaque), score.trained_on
+        self.cost = 0.0 if self.opaque else STEP_COST * self.sites
         self.attrs = {"gamma": self.gamma, "score": repr(score)}
 
     def draw(self, swarm: Swarm) -> State:
@@ -90,25 +66,25 @@ class SpinWalker(Walker):
                 state["score_rate"] = workers.zeros(spins.shape, np.float32)
             patch.evaluate(self.graph, (rate, 0 * rate), spins, state["score_rate"], workers)
         log_p, log_p_rate = totals[:, : swarm.size]
-        strict = self._reward(state, swarm)
-        if self.probed and not level.sigma:  # whatever the probes missed
-            x = self.values(state, swarm)
-            strict += self.tilt.rewards(x) - x @ self.field - self.constant
-        reward = soften(strict, swarm.particles) if self.opaque or self.probed else strict
+        reward = strict = self._launch(couple, state, swarm, self.couplings) + self.constant
+        if self._asks(level):
+            strict = strict + self._ask(state, swarm)
+            reward = soften(strict, swarm.particles)
         state["log_q"] = self.gamma * log_p + level.ramp * (reward if level.sigma else strict)
-        state["source"] = self.gamma * log_p_rate + level.ramp_rate * reward
         state["reward_rate"] = level.ramp_rate * reward
+        state["source"] = self.gamma * log_p_rate + state["reward_rate"]
 
-    def _reward(self, state: State, swarm: Swarm) -> Floats:
-        """Fill in each flip's changes of reward and energy, and return the reward."""
-        reward = self._launch(couple, state, swarm, self.couplings) + self.constant
+    def _asks(self, level: Level) -> bool:
+        """Whether the user's reward is called. It has the last word over a table found by trial."""
+        return self.opaque or (self.tilt.reward is not None and not level.sigma)
+
+    def _ask(self, state: State, swarm: Swarm) -> Floats:
+        """What the compiled terms leave out of the reward. Its changes are added to theirs."""
+        x = self.values(state, swarm)
         if self.opaque:
-            x = self.values(state, swarm)
-            reward += self.tilt.rewards(x)
-            changes = on_host(state["reward"])
-            changes += pack(self.tilt.flips(x), np.float32)
+            changes = on_host(state["reward"]) + pack(self.tilt.flips(x), np.float32)
             state["reward"] = swarm.workers.put(changes)
-        return reward
+        return self.tilt.rewards(x) - x @ self.field - self.constant
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
         keys = streams.pack_keys(swarm.keys(step))
@@ -123,12 +99,12 @@ class SpinWalker(Walker):
         return source + state["reward_rate"]
 
     def sweep(self, state: State, level: Level, step: int, swarm: Swarm) -> bool:
-        if self.opaque or (self.probed and not level.sigma):
-            return False  # a reward that is not compiled in cannot be asked after every site
+        if self._asks(level):
+            return False  # it would have to be asked after every site
         laid, spins = layout(self.graph.shape), state["spins"]
-        log_odds = laid.log_odds(self.gamma * self.score.coefficients(level.sigma)[0])
-        odd = bool(log_odds[:, ::2].any())
-        law = Law(laid.network, laid.holders, log_odds, odd, np.float32(level.ramp))
+        odds = log_odds(self.graph.shape, self.gamma * self.score.coefficients(level.sigma)[0])
+        odd = bool(odds[:, ::2].any())
+        law = Law(laid.network, laid.holders, odds, odd, np.float32(level.ramp))
         keys = streams.pack_keys(swarm.keys(step, GIBBS))
         swarm.workers.launch(
             sweep, len(spins), self.sites * LANES, spins, law, self.couplings, keys
@@ -142,11 +118,11 @@ class SpinWalker(Walker):
         return totals
 
     def _step(self, state: State, rates: Rates, swarm: Swarm) -> Step:
-        theta = pack(rates.theta.repeat(swarm.particles, axis=0), np.float32)
-        source = pack(state["source"] - rates.centre.repeat(swarm.particles), np.float32)
+        theta = rates.theta.T.astype(np.float32).take(swarm.chain_of_lane, axis=1)
+        source = padded(state["source"]) - rates.centre.take(swarm.chain_of_lane)
         level = rates.level
         numbers = (self.gamma, level.ramp, level.ramp_rate, rates.mixing, rates.dt)
-        return Step(theta, source, *map(np.float32, numbers))
+        return Step(theta, source.astype(np.float32), *map(np.float32, numbers))
 
     def _launch(self, loop: Any, state: State, swarm: Swarm, *args: Any) -> Floats:
         """Run a loop over the neighbourhood whose last argument takes one total a particle."""
@@ -180,28 +156,5 @@ class SpinWalker(Walker):
         return dataset
 
 
-def annealing_exponent(target: Any, trained_on: Any) -> float:
-    """The γ for which p^γ has the target's mean coupling, or 1 if the score knows no coupling."""
-    trained = trained_on.beta * np.mean(trained_on.coupling)
-    return max(0.0, round(target.beta * np.mean(target.coupling) / trained, 14)) if trained else 1.0
-
-
 def _loops(rates: Rates, swarm: Swarm) -> FlipKernels:
     return swarm.workers.version(flip_kernels)(rates.bases)
-
-
-def _pulls(model: lattice.Ising) -> tuple[Any, Any]:
-    """βJ and βh."""
-    return model.beta * model.coupling, model.beta * model.field
-
-
-def _checked(target: Any, score: patch.PatchScore) -> patch.PatchScore:
-    """`score` on the target's lattice."""
-    if not isinstance(target, lattice.Ising):
-        raise ValueError(f"the built-in score steers to an Ising model or a Tilt, got {target!r}")
-    if score.trained_on is None:
-        raise ValueError(
-            "this score does not know the model behind its data, so it takes only a Tilt; "
-            "fit it with trained_on= to steer it to an Ising model"
-        )
-    return score.on(target.graph)

@@ -23,7 +23,7 @@ from ...targets.samples import EXACT, SCORE_LIMITED, from_tilted, from_tokens, w
 from ...targets.tilt import Tilt
 from . import token_jumps, token_terms
 from .running_density import RunningDensity, hand_over
-from .spin_walker import annealing_exponent
+from .spin_law import annealing_exponent
 from .token_terms import NOTHING, LogWeight, Term, combine, log_weight
 from .walker import Level, Limits, Rates, Walker
 

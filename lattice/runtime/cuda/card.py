@@ -115,18 +115,16 @@ def _take(packed: Any, ancestors: NDArray[np.intp]) -> None:
     if not len(targets):
         return
     rows = math.prod(packed.shape[1 : packed.ndim - 1])
-    old = new = packed.reshape(len(packed), rows, LANES)
-    # After resampling, each survivor has kept its place, so none is both read and written.
-    if (ancestors[ancestors] != ancestors).any():
-        old = cuda.device_array_like(new)
-        old.copy_to_device(new)
     moves = cuda.to_device(np.stack([ancestors[targets], targets]))
-    _copy_particles.start(crowd(len(targets), rows), old, new, moves)
+    _copy_particles.start(
+        crowd(len(targets), rows), packed.reshape(len(packed), rows, LANES), moves
+    )
 
 
 @Loop
-def _copy_particles(old: Any, new: Any, moves: Any) -> None:
+def _copy_particles(packed: Any, moves: Any) -> None:
     for move in own_groups(moves.shape[1]):
         source, target = moves[0, move], moves[1, move]
-        for row in own_items(old.shape[1]):
-            new[target // LANES, row, target % LANES] = old[source // LANES, row, source % LANES]
+        for row in own_items(packed.shape[1]):
+            value = packed[source // LANES, row, source % LANES]
+            packed[target // LANES, row, target % LANES] = value

@@ -25,6 +25,16 @@ def test_kernel_matches_numpy_twin(shape, odd):
     np.testing.assert_allclose(ratios, expected_ratios.reshape(len(x), -1), atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(130, 132), (101, 205), (3, 5503), (1700, 10)])
+def test_a_large_torus_is_the_sum_of_its_tiles(shape):
+    score = scores.wrong(lattice.square(*shape), odd=True)
+    x = random_spins(score.graph)
+    log_p, ratios = score.log_density(x, 0.5)
+    expected, _, expected_ratios = twins.patch_model(x, *score.coefficients(0.5))
+    np.testing.assert_allclose(log_p, expected, atol=np.finfo("f").eps * x[0].size)
+    np.testing.assert_allclose(ratios, expected_ratios.reshape(len(x), -1), atol=1e-4)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ratios_are_differences_of_the_density(shape):
     score = scores.wrong(lattice.square(*shape), odd=True)

@@ -49,6 +49,7 @@ def test_take_copies_ancestors_in_place(particles):
     rng = np.random.default_rng(0)
     values = rng.random((particles, 3, 50))
     ancestors = rng.integers(particles, size=particles)
+    ancestors[np.unique(ancestors)] = np.unique(ancestors)  # each ancestor keeps its place
     packed = pack(values)
     take(packed, ancestors)
     np.testing.assert_array_equal(unpack(packed, particles), values[ancestors])
