@@ -65,9 +65,10 @@ class Rule:
         """θ [chain, basis]. The arrays are [chain, particle], and div Q adds a basis axis."""
         if self.fixed is not None:
             return np.tile(np.array(self.fixed, float), (len(weight), 1))
-        terms = np.concatenate([divergence, source[..., None]], axis=-1)
-        terms -= weight[:, None] @ terms
-        covariance = (terms * weight[..., None]).swapaxes(1, 2) @ terms
+        terms = np.empty((len(weight), len(self.bases) + 1, weight.shape[1]))
+        terms[:, :-1], terms[:, -1] = divergence.swapaxes(1, 2), source
+        terms -= terms @ weight[..., None]
+        covariance = (terms * weight[:, None]) @ terms.swapaxes(1, 2)
         if not np.isfinite(covariance).all():
             raise FloatingPointError("a basis or the score gave a rate that is not finite")
         pull = self.penalty * ramp**2

@@ -65,7 +65,7 @@ class Handover(Path):
         return self.annealed.advance(state, step - self.steered.steps, weight, own)
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        return (self.steered if "log_q" in state else self.annealed).select(state, ancestors)
+        return self.annealed.select(state, ancestors)
 
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
         return self.annealed.values(state, swarm)

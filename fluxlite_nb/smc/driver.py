@@ -91,11 +91,18 @@ def _resample(cloud: Cloud, path: Path, swarm: Swarm, threshold: float) -> Cloud
     ancestors = ancestors_of(children)
     parent = ancestors.reshape(swarm.shape) % swarm.particles
     return cloud._replace(
-        state=path.select(cloud.state, ancestors),
+        state=_select(path, cloud.state, ancestors, swarm),
         parent=parent,
         log_weight=np.where(due[:, None], -np.log(swarm.particles), cloud.log_weight),
         origin=np.take_along_axis(cloud.origin, parent, axis=1),
     )
+
+
+def _select(path: Path, state: State, ancestors: NDArray[np.intp], swarm: Swarm) -> State:
+    packed = {name: state.pop(name) for name in path.packed if name in state}
+    for array in packed.values():
+        swarm.workers.take(array, ancestors)
+    return path.select(state, ancestors) | packed
 
 
 def _own_indices(swarm: Swarm) -> NDArray[np.intp]:

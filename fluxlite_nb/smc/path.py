@@ -70,6 +70,12 @@ class Move(NamedTuple):
     """Flat values for each particle; the history keeps each chain's weighted mean."""
 
 
+def selected(state: State, ancestors: NDArray[np.intp]) -> State:
+    """Each of the flat arrays in `state`, at `ancestors`."""
+    state.update({name: array.take(ancestors, axis=0) for name, array in state.items()})
+    return state
+
+
 class Path(ABC):
     """A plan that moves and weighs particles. It holds none, so it can be shared or sent away.
 
@@ -103,9 +109,8 @@ class Path(ABC):
         """Take step `step`, counted from 0, in place. Each chain's row of `weight` sums to 1."""
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        """Make flat particle i a copy of `ancestors[i]`, in place. Each ancestor is its own."""
-        state.update({name: array[ancestors] for name, array in state.items()})
-        return state
+        """Make flat particle i a copy of `ancestors[i]`, in the arrays that are not `packed`."""
+        return selected(state, ancestors)
 
     @abstractmethod
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:

@@ -3,7 +3,6 @@
 Kernels import `load`, `store` and `cast` from here, which also brings `np.exp` and its kin.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -59,19 +58,13 @@ def unpack(packed: NDArray[Any], particles: int) -> NDArray[Any]:
     return by_lane.reshape(len(packed) * LANES, *packed.shape[1:-1])[:particles]
 
 
-@functools.singledispatch
-def take(packed: NDArray[Any], ancestors: NDArray[np.intp]) -> None:
-    """Make particle i of `packed` a copy of `ancestors[i]`, in place. Each ancestor is its own."""
-    moved = np.flatnonzero(ancestors != np.arange(len(ancestors))).astype(np.uint64)
-    _copy_particles(packed.reshape(len(packed), -1, LANES), ancestors[moved].view(np.uint64), moved)
-
-
 @kernel
-def _copy_particles(packed: NDArray[Any], sources: NDArray[Any], targets: NDArray[Any]) -> None:
-    lanes, rows = np.uint64(LANES), packed.shape[1]
-    for first in range(0, rows, COPIED_ROWS):
-        for move in range(len(sources)):
-            source, target = sources[move], targets[move]
-            for row in range(np.uint64(first), np.uint64(min(first + COPIED_ROWS, rows))):
+def copy_particles(first: int, last: int, packed: NDArray[Any], moves: NDArray[np.uint64]) -> None:
+    """In these rows of `packed` [block, row, lane], copy particles `moves[0]` to `moves[1]`."""
+    lanes = np.uint64(LANES)
+    for start in range(first, last, COPIED_ROWS):
+        for move in range(moves.shape[1]):
+            source, target = moves[0, move], moves[1, move]
+            for row in range(np.uint64(start), np.uint64(min(start + COPIED_ROWS, last))):
                 value = packed[source // lanes, row, source % lanes]
                 packed[target // lanes, row, target % lanes] = value

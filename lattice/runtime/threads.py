@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, Self, cast
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import checks
-from .blocks import aligned
+from .blocks import aligned, copy_particles
 from .jit import Function
 
 SITES_PER_THREAD = 40_000  # less work than this costs more to hand over than to do
@@ -49,6 +50,7 @@ class Workers:
     def __init__(self, threads: int | None = None) -> None:
         self.threads = resolve_threads(threads)
         self._pool = ThreadPoolExecutor(max(self.threads - 1, 1))
+        self._buffers: dict[Any, Any] = {}
 
     def launch(self, kernel: Callable[..., Any], items: int, sites: int, *args: Any) -> None:
         """Call `kernel(first, last, *args)` over all `items`; one item updates `sites` sites."""
@@ -70,6 +72,24 @@ class Workers:
         """A new array on this device."""
         return aligned(shape, dtype)
 
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """The same, but it may hold anything."""
+        return aligned(shape, dtype)
+
+    def scratch(self, name: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """Working memory on this device. It is kept under `name`, as allocation is slow."""
+        held = self._buffers.get(name)
+        if held is None or (held.shape, held.dtype) != (shape, np.dtype(dtype)):
+            held = self._buffers[name] = self.empty(shape, dtype)
+        return held
+
+    def take(self, packed: NDArray[Any], ancestors: NDArray[np.intp]) -> None:
+        """Make particle i of `packed` a copy of `ancestors[i]`. Each ancestor is its own."""
+        moved = np.flatnonzero(ancestors != np.arange(len(ancestors)))
+        if len(moved):
+            moves = np.array([ancestors[moved], moved], np.uint64)
+            self.launch(copy_particles, packed.shape[1], len(moved) // 4, packed, moves)
+
     def put(self, array: NDArray[Any]) -> NDArray[Any]:
         """`array` on this device. `blocks.on_host` brings it back."""
         return array
@@ -78,4 +98,5 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._buffers.clear()
         self._pool.shutdown()

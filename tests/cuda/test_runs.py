@@ -57,15 +57,14 @@ def test_a_reward_in_python_is_asked_on_the_host():
     assert_alike(*(fl.sample(tilt, SCORE, **TINY, record=2, device=d) for d in ("cuda", "cpu")))
 
 
-def test_particles_stay_on_the_card_through_a_handover(eager, monkeypatch):
-    from lattice.runtime.cuda.card import DeviceArray
-
+def test_particles_stay_on_the_card_through_a_handover(eager, card, monkeypatch):
     for name, value in {"ALLOWANCE": 1, "LEG_STEPS": (3, 3)}.items():
         monkeypatch.setattr(handover, name, value)
     monkeypatch.setattr("fluxlite_nb.paths.temperature.plan.STEPS", 4)
     monkeypatch.setattr("fluxlite_nb.paths.temperature.plan._size", lambda *_: (4, 8))
-    fetched, fetch = [], DeviceArray.copy_to_host
-    monkeypatch.setattr(DeviceArray, "copy_to_host", lambda a: fetched.append(a.dtype) or fetch(a))
+    on_card = type(card.empty((1,), np.int8))
+    fetched, fetch = [], on_card.copy_to_host
+    monkeypatch.setattr(on_card, "copy_to_host", lambda a: fetched.append(a.dtype) or fetch(a))
     options = {"chains": 2, "particles": 8, "tolerance": 5, "ess_threshold": 1, "rng": 1}
     found, wanted = (fl.sample(TARGET, SCORE, **options, device=d) for d in ("cuda", "cpu"))
     assert_alike(found, wanted)

@@ -17,7 +17,7 @@ from fluxlite_nb.scores.families import FEATURES
 from fluxlite_nb.scores.patch import PatchScore
 from fluxlite_nb.smc.path import Swarm
 from lattice.runtime import devices, streams
-from lattice.runtime.blocks import on_host, pack, take, unpack
+from lattice.runtime.blocks import on_host, pack, unpack
 from lattice.runtime.threads import Workers
 from tests.cuda import stand_in
 from tests.lattice.mcmc.cases import CASES
@@ -80,7 +80,7 @@ def test_particles_are_copied(card):
     ancestors = [0, 0, 2, 18, 4] + [18] * 14
     values = np.arange(19 * 5, dtype=np.float32).reshape(19, 5)
     packed = card.put(pack(values))
-    take(packed, np.array(ancestors))
+    card.take(packed, np.array(ancestors))
     np.testing.assert_array_equal(unpack(packed, 19), values[ancestors])
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lattice import datasets
 from lattice.runtime import streams
-from lattice.runtime.blocks import LANES, aligned, on_host, pack, padded, take, unpack
+from lattice.runtime.blocks import LANES, aligned, on_host, pack, padded, unpack
 
 from ...kernels.couplings import couple
 from ...kernels.flips import FlipKernels, Neighbourhood, Step, flip_kernels
@@ -34,7 +34,7 @@ class SpinWalker(Walker):
     """
 
     states = 2
-    packed = Neighbourhood._fields
+    packed = ("spins", "score", "reward", "energy", "score_rate")
 
     def __init__(self, target: Any, score: patch.PatchScore, cautious: bool = False) -> None:
         self.target, self.tilt = target, target if isinstance(target, Tilt) else Tilt()
@@ -53,9 +53,8 @@ class SpinWalker(Walker):
 
     def draw(self, swarm: Swarm) -> State:
         spins = random_spins(swarm.keys(0, START), self.sites, swarm.workers)
-        zeros = swarm.workers.zeros
-        state = {name: zeros(spins.shape, np.float32) for name in ("score", "reward", "energy")}
-        return {"spins": spins, "flipped": zeros(spins.shape, np.int8), **state}
+        changes = ("score", "reward", "energy")
+        return {"spins": spins} | {c: swarm.workers.zeros(spins.shape, np.float32) for c in changes}
 
     def evaluate(self, state: State, level: Level, drift: bool, swarm: Swarm) -> None:
         spins, workers = state["spins"], swarm.workers
@@ -126,20 +125,13 @@ class SpinWalker(Walker):
 
     def _launch(self, loop: Any, state: State, swarm: Swarm, *args: Any) -> Floats:
         """Run a loop over the neighbourhood whose last argument takes one total a particle."""
-        near = Neighbourhood._make(
-            state.get(name, state["score"]) for name in Neighbourhood._fields
-        )
-        totals = np.empty((len(near.spins), LANES))
+        spins, score = state["spins"], state["score"]
+        flipped = swarm.workers.scratch("flipped", spins.shape, np.int8)
+        rate = state.get("score_rate", score)  # any array serves where no basis reads it
+        near = Neighbourhood(spins, flipped, score, state["reward"], state["energy"], rate)
+        totals = np.empty((len(spins), LANES))
         swarm.workers.launch(loop, len(totals), self.sites * LANES, near, *args, totals)
         return totals.ravel()[: swarm.size]
-
-    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        for name, array in state.items():
-            if name not in Neighbourhood._fields:
-                state[name] = array[ancestors]
-            elif name != "flipped":
-                take(array, ancestors)
-        return state
 
     def values(self, state: State, swarm: Swarm) -> NDArray[np.int8]:
         return unpack(state["spins"], swarm.size)

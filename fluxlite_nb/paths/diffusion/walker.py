@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...controls.bases import Basis
 from ...controls.rule import Regime
-from ...smc.path import Floats, State, Swarm
+from ...smc.path import Floats, State, Swarm, selected
 from ...targets.tilt import Tilt
 
 
@@ -99,9 +99,9 @@ class Walker(ABC):
         """Make moves that keep q, if there are cheap ones, and say whether there were."""
         return False
 
-    @abstractmethod
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         """See `Path.select`."""
+        return selected(state, ancestors)
 
     @abstractmethod
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:

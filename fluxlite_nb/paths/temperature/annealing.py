@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from lattice import datasets, observables
-from lattice.runtime.blocks import pack, take, unpack
+from lattice.runtime.blocks import pack, unpack
 
 from ...kernels.measures import measure
 from ...kernels.noise import random_spins
@@ -91,10 +91,6 @@ class TemperaturePath(Path):
             state["excess"] = excess.ravel()
         observed = observables.powers(state["energies"], state["magnetizations"], self.sites)
         return Move(state, gain, notes, observed)
-
-    def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        take(state["spins"], ancestors)
-        return {name: a if name == "spins" else a[ancestors] for name, a in state.items()}
 
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
         return unpack(state["spins"], swarm.size)

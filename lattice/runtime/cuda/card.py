@@ -3,7 +3,6 @@
 Everything goes through the default stream, so copies and kernels happen in the order of the calls.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,14 +10,12 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
-from ..blocks import LANES, take
+from ..blocks import LANES, copy_particles
 from ..threads import Workers
-from .loops import SIMULATED, Loop, Shape, crowd, own_groups, own_items, teams
+from .loops import Loop, Shape, crowd, own_groups, own_items, teams
 
 Twin = TypeVar("Twin")
 TWINS: dict[Any, Any] = {}
-
-DeviceArray = cuda.devicearray.FakeCUDAArray if SIMULATED else cuda.devicearray.DeviceNDArray
 
 
 def twin_of(original: Any) -> Callable[[Twin], Twin]:
@@ -42,7 +39,6 @@ class Card(Workers):
 
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(threads)
-        self._buffers: dict[Any, Any] = {}
         self._sent: dict[Any, Any] = {}
 
     def version(self, function: Any) -> Any:
@@ -52,7 +48,7 @@ class Card(Workers):
         return self.put(np.zeros(shape, dtype))
 
     def put(self, array: NDArray[Any]) -> Any:
-        placed = cuda.device_array(array.shape, array.dtype)
+        placed = self.empty(array.shape, array.dtype)
         placed.copy_to_device(np.ascontiguousarray(array))
         return placed
 
@@ -78,12 +74,8 @@ class Card(Workers):
             args[place][...] = sent[place].copy_to_host()
             del self._sent[loop, place]
 
-    def scratch(self, name: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        """Working memory that holds nothing yet. It is kept under `name`, as allocation is slow."""
-        held = self._buffers.get(name)
-        if held is None or (held.shape, held.dtype) != (shape, np.dtype(dtype)):
-            held = self._buffers[name] = cuda.device_array(shape, dtype)
-        return held
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return cuda.device_array(shape, dtype)
 
     def once(self, function: Callable[..., Any], *tables: Any) -> Any:
         """`function(*tables)`, which is worked out anew only for other `tables`."""
@@ -104,21 +96,13 @@ class Card(Workers):
         return buffer
 
     def __exit__(self, *failure: object) -> None:
-        self._buffers.clear()
         self._sent.clear()
         super().__exit__(*failure)
 
 
-@take.register(DeviceArray)
-def _take(packed: Any, ancestors: NDArray[np.intp]) -> None:
-    targets = np.flatnonzero(ancestors != np.arange(len(ancestors)))
-    if not len(targets):
-        return
-    rows = math.prod(packed.shape[1 : packed.ndim - 1])
-    moves = cuda.to_device(np.stack([ancestors[targets], targets]))
-    _copy_particles.start(
-        crowd(len(targets), rows), packed.reshape(len(packed), rows, LANES), moves
-    )
+@twin_of(copy_particles)
+def _launch_copy(card: Card, rows: int, packed: Any, moves: NDArray[np.uint64]) -> None:
+    card.run(_copy_particles, crowd(moves.shape[1], rows), packed, moves.astype(np.intp))
 
 
 @Loop

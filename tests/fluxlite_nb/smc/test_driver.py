@@ -24,9 +24,6 @@ class Coins(Path):
         toss = (streams.uniforms(swarm.keys(step)) < 0.5).astype(int)
         return Move({"heads": state["heads"] + toss}, self.gains[toss])
 
-    def select(self, state, ancestors):
-        return {"heads": state["heads"][ancestors]}
-
     def values(self, state, swarm):
         return state["heads"][:, None]
 

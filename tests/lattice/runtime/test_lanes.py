@@ -3,9 +3,10 @@ import pytest
 from scipy import stats
 
 from lattice.runtime import streams
-from lattice.runtime.blocks import LANES, cast, load, pack, store, take, unpack
+from lattice.runtime.blocks import LANES, cast, load, pack, store, unpack
 from lattice.runtime.jit import formula, kernel
 from lattice.runtime.streams import lane_uniform
+from lattice.runtime.threads import Workers
 
 
 @formula
@@ -47,11 +48,11 @@ def test_lane_arithmetic_matches_numpy():
 @pytest.mark.parametrize("particles", [1, 16, 37])
 def test_take_copies_ancestors_in_place(particles):
     rng = np.random.default_rng(0)
-    values = rng.random((particles, 3, 50))
+    values = rng.random((particles, 150))
     ancestors = rng.integers(particles, size=particles)
     ancestors[np.unique(ancestors)] = np.unique(ancestors)  # each ancestor keeps its place
     packed = pack(values)
-    take(packed, ancestors)
+    Workers(1).take(packed, ancestors)
     np.testing.assert_array_equal(unpack(packed, particles), values[ancestors])
 
 
