@@ -28,3 +28,5 @@ from .sweeps.running import sweep as sweep
 from .targets.rewards import Inpainting as Inpainting
 from .targets.rewards import Reward as Reward
 from .targets.tilt import Tilt as Tilt
+
+__version__: str

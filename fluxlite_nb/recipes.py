@@ -59,25 +59,33 @@ def build_model(
     *,
     beta: Any = None,
     lattice: str | int | None = None,
-    periodic: bool = True,
+    periodic: bool | None = None,
     coupling: Any = 1.0,
     field: Any = 0.0,
     states: int | None = None,
     coupling_file: store.StrPath | None = None,
-    coupling_format: str = "gset",
+    coupling_format: str | None = None,
     first_site: int | None = None,
 ) -> Model:
     """An Ising model, or with `states` a Potts model. `coupling` scales a file's couplings."""
     if lattice is not None and coupling_file is None:
-        graph = build_graph(lattice, periodic)
+        _refuse("a coupling file", coupling_format=coupling_format, first_site=first_site)
+        graph = build_graph(lattice, True if periodic is None else periodic)
     elif lattice is None and coupling_file is not None:
-        read = lat.read_ising(coupling_file, beta, coupling_format, first_site=first_site)
+        _refuse("a lattice", periodic=periodic)
+        read = lat.read_ising(coupling_file, beta, coupling_format or "gset", first_site=first_site)
         graph, coupling = read.graph, checks.number("coupling", coupling) * read.coupling
     else:
         raise ValueError("give either a lattice, such as 16x16, or a coupling file")
     if states is None:
         return lat.Ising(graph, beta, coupling, field)
     return lat.Potts(graph, beta, states, coupling, field)
+
+
+def _refuse(owner: str, **settings: Any) -> None:
+    for name, value in settings.items():
+        if value is not None:
+            raise ValueError(f"{name}={value!r} applies only to {owner}: leave it out")
 
 
 def build_control(

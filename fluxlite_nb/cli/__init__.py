@@ -1,5 +1,7 @@
 """The `fluxlite` command. Each command imports its libraries when it runs, so help is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
@@ -7,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from .. import __version__
 from . import analysis, samplers
 from .tables import BAD_INPUT, FAILED, INTERRUPTED
 
@@ -23,7 +26,7 @@ from .tables import BAD_INPUT, FAILED, INTERRUPTED
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="fluxlite-nb")
+@click.version_option(__version__)
 def fluxlite() -> None:
     """Sequential Monte Carlo on lattices.
 
@@ -33,6 +36,8 @@ def fluxlite() -> None:
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run the command in `args`, by default the process's own, and exit with its status."""
+    if args is None:
+        _spare_start_up()
     try:
         sys.exit(fluxlite.main(args, "fluxlite", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -46,6 +51,14 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         _fail(str(error) or "out of memory", error, FAILED)
     except click.Abort as error:
         _fail("interrupted", error.__cause__, INTERRUPTED)
+
+
+def _spare_start_up() -> None:
+    """Skip what would take a third of a short command's time, in a process that is ours alone."""
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    atexit.register(gc.freeze)  # nor need they be collected on the way out
+    if not any(arg.startswith("--scheduler") for arg in sys.argv):
+        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]  # xarray would import it
 
 
 def _fail(message: str, cause: BaseException | None, status: int) -> NoReturn:

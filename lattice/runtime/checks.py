@@ -1,8 +1,10 @@
 """Argument checks whose errors name the argument, its value and what would do."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,13 @@ def choice(name: str, value: Any, options: Collection[Any]) -> Any:
     if value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
     return value
+
+
+def path(name: str, value: Any) -> Path:
+    """`value` as a path. A number, which `open` would take for a file descriptor, is none."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be the name of a file, got {value!r}")
+    return Path(value)
 
 
 def plain_numbers(instance: Any) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import xarray as xr
 
+from . import checks
+
 FORMAT_VERSION = 1
 LAZY_BYTES = 2**26
 DRAFT, LOCK, REQUEST = "draft.nc", "lock", "request.nc"  # in an output's workshop
@@ -35,12 +37,12 @@ def stamp(kind: str) -> dict[str, str | int]:
 
 def workshop(path: StrPath) -> Path:
     """The folder that holds the lock, the checkpoints and the draft until `path` is finished."""
-    return Path(f"{Path(path)}.partial")
+    return Path(f"{checks.path('path', path)}.partial")
 
 
 def check_output(path: StrPath, overwrite: bool = False) -> None:
     """Refuse, before any work is done, a `path` that could not or must not be written."""
-    path = Path(path)
+    path = checks.path("output", path)
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
     if path.exists() and not path.is_file():
@@ -151,7 +153,7 @@ def save(dataset: xr.Dataset, path: StrPath, overwrite: bool = False) -> None:
 
 def load(path: StrPath, *kinds: str, most: float | None = None) -> xr.Dataset:
     """Read a file of one of these `kinds`. A variable of over `most` bytes is read on first use."""
-    if not Path(path).is_file():
+    if not checks.path("path", path).is_file():
         cut = (workshop(path) / REQUEST).exists()
         cause = f"is unfinished: run `fluxlite resume {path}`" if cut else "is no file"
         raise FileNotFoundError(f"{path} {cause}")

@@ -111,6 +111,7 @@ def test_fit_reads_plain_arrays(fluxlite, monkeypatch):
         ("--lattice 1x8", "side of length 1"),
         ("--lattice kagome:4", "kind"),
         ("--open", "periodic square"),
+        ("--first-site 1", "only to a coupling file"),
         ("--states 3", "Ising target"),
         ("--control best", "--control"),
         ("--control fkc --damping 0.5", "takes no damping"),
@@ -160,6 +161,18 @@ def test_sweep_summary_and_plot(fluxlite):
         assert fluxlite(f"plot {flags} -o plot.png --dpi 20 --overwrite")[0] == 0
         assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
     assert "exists" in fluxlite(f"plot {cell} -o plot.png")[2]
+
+
+def test_the_version_needs_no_install(fluxlite):
+    assert fluxlite("--version") == (0, f"fluxlite, version {fl.__version__}\n", "")
+
+
+def test_a_command_does_not_import_dask(tmp_path):
+    args = ["reference", *MODEL.split(), "--samples", "64", "-o", tmp_path / "ref.nc"]
+    command = [sys.executable, "-X", "importtime", "-m", "fluxlite_nb", *args]
+    done = subprocess.run(command, cwd=Path(fl.__file__).parents[1], capture_output=True, text=True)
+    assert "wrote" in done.stdout
+    assert not [line for line in done.stderr.splitlines() if " dask.base" in line]
 
 
 def test_help_imports_no_heavy_library():

@@ -93,3 +93,8 @@ def test_truncated_files(length, path):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(ValueError, match="truncated"):
         store.load(path, "samples")
+
+
+def test_an_output_that_is_no_path_is_named():
+    with pytest.raises(TypeError, match="output must be the name of a file, got 3"):
+        store.check_output(3)
