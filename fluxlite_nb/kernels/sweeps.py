@@ -33,8 +33,8 @@ class Sweeps(NamedTuple):
     """[block, flux, lane]"""
     gain: NDArray[np.float64]
     """The log-weight that the moves add, as [block, lane]."""
-    luck: NDArray[np.float32]
-    """Σ (taken − its chance)·∂δ/∂θ, as [block, flux, lane]. Steering adds about −θ·luck."""
+    gradient: NDArray[np.float32]
+    """∂ log F/∂θ ≈ Σ (taken − its chance)·∂δ/∂θ of the moves, as [block, flux, lane]."""
 
 
 class Mode(NamedTuple):
@@ -53,7 +53,7 @@ class Scratch(NamedTuple):
     """Of the spins that the last half sweep met. They lead the other half's next moves."""
     means: NDArray[np.float32]
     pushes: NDArray[np.float32]
-    luck: NDArray[np.float32]
+    gradient: NDArray[np.float32]
 
 
 @formula
@@ -74,11 +74,11 @@ def run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
 
     @borrowing_formula
     def run(spins: Any, tables: Any, slots: Any, setting: Any, scratch: Scratch) -> Any:
-        """Try `count` slots from `head`. Gives the rise in H, the log favour and θ₀'s luck."""
+        """Try `count` slots from `head`. Gives ΔH, log(F steered/F plain), and ∂ log F/∂θ₀."""
         (terms, tree), (head, count), (heat, flux, low, high, drawn) = tables, slots, setting
         for k in range(count):
             store(scratch.uniforms, k, lane_uniform(low, high, drawn + head + k))
-        risen = favour = luck = cast(0, np.float32)
+        risen = twist = gradient = cast(0, np.float32)
         for k in range(count):
             slot = head + k
             spin, offer, rise, chance = trial(terms, spins, slot, heat, (low, high, drawn + slot))
@@ -95,15 +95,15 @@ def run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
             risen += np.where(taken, rise, 0)
             if steered:  # the product of the factors is kept less 1, or rounding would bias it
                 excess = np.where(taken, delta, 0) - chance * delta
-                favour += excess + favour * excess
+                twist += excess + twist * excess
             if blocks:
                 add(scratch.sums, cell, spin)
             if learning:
                 surprise = np.where(taken, 1.0, 0.0) - twisted
-                luck += surprise * rise
+                gradient += surprise * rise
                 if blocks:
-                    add(scratch.luck, cell, surprise * sign)
-        return risen, _log1p(favour) if steered else favour, luck
+                    add(scratch.gradient, cell, surprise * sign)
+        return risen, _log1p(twist) if steered else twist, gradient
 
     return run
 
@@ -117,7 +117,7 @@ def sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
         sites, scratch = len(terms.order), _allocate(tree)
         middle = (sites + 1) // 2
         for block in range(first, last):
-            own, theta, luck = spins[block], sweeps.theta[block], sweeps.luck[block]
+            own, theta, gradient = spins[block], sweeps.theta[block], sweeps.gradient[block]
             low, high = load(sweeps.keys, (block, 0)), load(sweeps.keys, (block, 1))
             gain = cast(0, np.float64)
             if blocks:
@@ -129,18 +129,18 @@ def sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
                     find_pushes(tree, theta, scratch.sums, scratch.means, scratch.pushes)
                     scratch.sums[:] = 0
                     if learning:
-                        scratch.luck[:] = 0
+                        scratch.gradient[:] = 0
                 heat = heat_of(sweeps.heats[turn])
                 setting = (heat, load(theta, 0), low, high, np.uint64(turn * sites))
                 begin, end = (middle, sites) if turn % 2 else (0, middle)
                 for head in range(begin, end, RUN):
                     slots = (np.uint64(head), np.uint64(min(RUN, end - head)))
-                    risen, favour, energy_luck = run(own, (terms, tree), slots, setting, scratch)
-                    gain -= sweeps.ahead[turn] * cast(risen, np.float64) + cast(favour, np.float64)
+                    risen, twist, energy_gradient = run(own, (terms, tree), slots, setting, scratch)
+                    gain -= sweeps.ahead[turn] * cast(risen, np.float64) + cast(twist, np.float64)
                     if learning:
-                        add(luck, 0, energy_luck)
+                        add(gradient, 0, energy_gradient)
                 if learning and blocks:
-                    add_projections(tree, scratch.means, scratch.luck, luck)
+                    add_projections(tree, scratch.means, scratch.gradient, gradient)
             store(sweeps.gain, block, gain)
 
     sweep.__qualname__ += "".join(name[0] for name in mode._fields if getattr(mode, name))

@@ -106,4 +106,4 @@ def _select(path: Path, state: State, ancestors: NDArray[np.intp], swarm: Swarm)
 
 
 def _own_indices(swarm: Swarm) -> NDArray[np.intp]:
-    return np.tile(np.arange(swarm.particles), (len(swarm.chains), 1))
+    return np.arange(swarm.particles)[None].repeat(len(swarm.chains), axis=0)

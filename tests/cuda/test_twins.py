@@ -12,7 +12,7 @@ from fluxlite_nb.kernels.measures import measure
 from fluxlite_nb.kernels.noise import random_spins
 from fluxlite_nb.paths.diffusion.spin_walker import SpinWalker
 from fluxlite_nb.paths.diffusion.walker import Level, Rates
-from fluxlite_nb.paths.temperature.moves import ClusterMoves, LocalMoves
+from fluxlite_nb.paths.temperature.moves import ClusterMoves, Fluxes, LocalMoves
 from fluxlite_nb.scores.families import FEATURES
 from fluxlite_nb.scores.patch import PatchScore
 from fluxlite_nb.smc.path import Swarm
@@ -103,20 +103,21 @@ def test_local_sweeps_and_measures(card, model, steered):
     theta = np.random.default_rng(2).uniform(-1, 1, (len(KEYS), 1)) * moves.most_theta
 
     def story(workers):
-        state = start(model, workers) | ({"theta": theta, "luck": 0 * theta} if steered else {})
-        yield {"gain": moves.sweep(state, BETAS, KEYS, workers), **state}
+        state, steering = start(model, workers), Fluxes(theta, True) if steered else None
+        gain, gradient = moves.steer(state["spins"], BETAS, KEYS, steering, workers)
+        yield {"gain": gain, "gradient": gradient, **state}
         yield measure(model, state["spins"], workers)._asdict()
 
     assert_twins(story, card)
 
 
-def test_floods(card):
+def test_cluster_flips(card):
     moves = LocalMoves(CASES["graph"])
 
     def story(workers):
         state = start(moves.model, workers)
         before = on_host(state["spins"]).copy()
-        moves.flood(state["spins"], 0.5, np.arange(len(KEYS)) % 4, KEYS, workers)
+        moves.flip_clusters(state["spins"], 0.5, np.arange(len(KEYS)) % 4, KEYS, workers)
         assert (on_host(state["spins"]) != before).any()
         yield state
 

@@ -79,7 +79,7 @@ def _sum_second_half(spins: Any, tables: Any, sums: Any) -> None:
 def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
     run, (_, blocks, learning) = run_of(trial, mode), mode
 
-    def sweep(spins: Any, tables: Any, given: Any, memory: Any, gain: Any, luck: Any) -> None:
+    def sweep(spins: Any, tables: Any, given: Any, memory: Any, gain: Any, gradient: Any) -> None:
         block, row = cuda.blockIdx.x, cuda.threadIdx.y
         (terms, tree, rota), (heats, ahead, keys, thetas) = tables, given
         room = cuda.shared.array((MOST_ROWS, LANES), np.float64)
@@ -88,7 +88,7 @@ def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
         own, theta, floats = spins[block], thetas[block], memory[1][block]
         scratch = Scratch(uniforms[row], memory[0][block], floats[0], floats[1], floats[2])
         low, high = load(keys, (block, 0)), load(keys, (block, 1))
-        total, energy_luck = cast(0, np.float64), cast(0, np.float32)
+        total, energy_gradient = cast(0, np.float64), cast(0, np.float32)
         if blocks:
             _sum_second_half(own, tables, scratch.sums)
         for turn in range(len(heats)):
@@ -97,24 +97,24 @@ def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
                     find_pushes(tree, theta, scratch.sums, scratch.means, scratch.pushes)
                 barrier()
                 _clear(scratch.sums)
-                _clear(scratch.luck)
+                _clear(scratch.gradient)
                 barrier()
             setting = (heat_of(heats[turn]), load(theta, 0), low, high, np.uint64(turn * len(own)))
-            risen = favour = cast(0, np.float32)
+            risen = twist = cast(0, np.float32)
             for phase in range(rota.halves[turn % 2], rota.halves[turn % 2 + 1]):
                 for task in row_share(rota.phases[phase], rota.phases[phase + 1]):
                     for place in range(rota.tasks[task], rota.tasks[task + 1]):
                         slots = (np.uint64(rota.slots[place]), np.uint64(1))
-                        rise, favoured, lucky = run(own, (terms, tree), slots, setting, scratch)
-                        risen, favour = risen + rise, favour + favoured
-                        energy_luck += lucky
+                        parts = run(own, (terms, tree), slots, setting, scratch)
+                        risen, twist = risen + parts[0], twist + parts[1]
+                        energy_gradient += parts[2]
                 barrier()
-            total -= ahead[turn] * cast(risen, np.float64) + cast(favour, np.float64)
+            total -= ahead[turn] * cast(risen, np.float64) + cast(twist, np.float64)
             if learning and blocks and row == 0:
-                add_projections(tree, scratch.means, scratch.luck, luck[block])
+                add_projections(tree, scratch.means, scratch.gradient, gradient[block])
         report(gain, block, room, total)
         if learning:
-            report(luck, (block, 0), narrow_room, energy_luck)
+            report(gradient, (block, 0), narrow_room, energy_gradient)
 
     return Loop(sweep, outputs=2)
 
@@ -133,6 +133,6 @@ def _sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
         )
         tables = terms, tree, card.once(make_rota, terms, tree)
         given = s.heats, s.ahead, s.keys, s.theta
-        card.run(loop, teams(blocks), spins, tables, given, memory, s.gain, s.luck)
+        card.run(loop, teams(blocks), spins, tables, given, memory, s.gain, s.gradient)
 
     return original

@@ -69,15 +69,12 @@ class TemperaturePath(Path):
         return state
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
-        gain = self._sweep(state, self.stops[step], self.stops[step + 1], swarm)
-        self._measure(state, swarm)
-        return self._move(state, gain, {}, swarm)
-
-    def _sweep(self, state: State, first: int, last: int, swarm: Swarm) -> Floats:
-        """Go from `betas[first]` to `betas[last]`, and return the gain in log-weight."""
+        first, last = self.stops[step : step + 2]
         betas = self.betas[first : last + 1]
         gain = self.moves.sweep(state, betas, swarm.keys(int(first), SWEEP), swarm.workers)
-        return gain - (betas[-1] - betas[0]) * state["energies"]
+        gain = gain - (betas[-1] - betas[0]) * state["energies"]
+        self._measure(state, swarm)
+        return self._move(state, gain, {}, swarm)
 
     def _measure(self, state: State, swarm: Swarm) -> None:
         totals = measure(self.model, state["spins"], swarm.workers)
@@ -87,7 +84,8 @@ class TemperaturePath(Path):
         if self.probing:  # the variance of the gain, and its covariance with the one before
             excess = excess_of(gain.reshape(swarm.shape))
             before = state.get("excess", 0 * gain).reshape(swarm.shape)
-            notes |= {"spread": (excess**2).mean(axis=1), "echo": (excess * before).mean(axis=1)}
+            notes["variance"] = (excess**2).mean(axis=1)
+            notes["lag_covariance"] = (excess * before).mean(axis=1)
             state["excess"] = excess.ravel()
         observed = observables.powers(state["energies"], state["magnetizations"], self.sites)
         return Move(state, gain, notes, observed)
@@ -108,6 +106,7 @@ class TemperaturePath(Path):
             variables[f"path_{name}"] = ("step", replicas[0])
             variables[f"path_{name}_error"] = ("step", replica_error(replicas))
         attrs = {"path": "temperature", "moves": self.moves.name, "sweeps": len(self.betas) - 1}
+        # Steered or not, a run has the same variables, so that the two can be set side by side.
         theta = (("chain", "step", "basis"), np.zeros((*history["log_z"].shape, 1)))
         return xr.Dataset({**variables, "theta": theta}, {"basis": ["energy"]}, attrs)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,17 @@ from lattice.runtime import streams
 from lattice.runtime.blocks import LANES, pack, unpack
 from lattice.runtime.threads import Workers, twinned
 
-from ...kernels import floods, scales, trials
+from ...kernels import scales, trials, wolff
 from ...kernels.sweeps import Mode, Sweeps, sweep_kernel
 from ...smc.path import Floats, State
 
 Keys = NDArray[np.uint64]
+
+
+class Fluxes(NamedTuple):
+    theta: Floats
+    """[particle, flux]"""
+    learning: bool
 
 
 class Moves(ABC):
@@ -70,9 +76,9 @@ class LocalMoves(Moves):
         self.trial, self.terms, self.cost = trials.prepare(model)
         ising, coupling = isinstance(model, lattice.Ising), model.coupling
         self.has_blocks = ising and not ((coupling < 0).any() and (coupling > 0).any())
-        self.can_flood = ising and not (coupling < 0).any() and not model.field.any()
+        self.can_flip_clusters = ising and not (coupling < 0).any() and not model.field.any()
         self.steering_cost = (0.28 if self.has_blocks else 0.15) * model.graph.n_sites
-        self.flood_cost = 0.5 * (model.graph.n_sites + 1.5 * model.graph.n_edges)
+        self.wolff_cost = 0.5 * (model.graph.n_sites + 1.5 * model.graph.n_edges)
 
     @cached_property
     def tree(self) -> scales.Tree:
@@ -95,32 +101,36 @@ class LocalMoves(Moves):
         return np.array([energy, *np.ones(len(self.fluxes) - 1)])  # pushes bound themselves
 
     def sweep(self, state: State, betas: Floats, keys: Keys, workers: Workers) -> Floats:
-        """Steered by each particle's `theta` if `state` has any; adds to `luck` if it has that."""
-        spins, steered = state["spins"], "theta" in state
-        mode = Mode(steered, steered and self.has_blocks, "luck" in state)
+        return self.steer(state["spins"], betas, keys, None, workers)[0]
+
+    def steer(
+        self, spins: Any, betas: Floats, keys: Keys, steering: Fluxes | None, workers: Workers
+    ) -> tuple[Floats, Floats]:
+        """`sweep` under fluxes. Also gives ∂ log F/∂θ [particle, flux], or 0 if not learning."""
+        theta, learning = steering or (np.zeros((len(keys), 1)), False)
+        mode = Mode(bool(steering), bool(steering) and self.has_blocks, learning)
         halves = np.interp(np.arange(1, 2 * len(betas) - 1) / 2, np.arange(len(betas)), betas)
-        theta = pack(state["theta"] if steered else np.zeros((len(keys), 1)), np.float32)
         sweeps = Sweeps(
             heats=trials.heats(self.model, halves),
             ahead=betas[-1] - halves,
             keys=streams.pack_keys(keys),
-            theta=theta,
+            theta=pack(theta, np.float32),
             gain=np.empty((len(spins), LANES)),
-            luck=np.zeros_like(theta),
+            gradient=np.zeros((len(spins), theta.shape[1], LANES), np.float32),
         )
         tables = self.terms, self.tree if mode.blocks else scales.NO_TREE
         work = spins.shape[1] * LANES * (len(betas) - 1) // 8  # trials are light work
         loop = workers.version(sweep_kernel)(self.trial, mode)
         workers.launch(loop, len(spins), work, spins, *tables, sweeps)
-        if mode.learning:
-            state["luck"] += unpack(sweeps.luck, len(keys))
-        return sweeps.gain.ravel()[: len(keys)]
+        return unpack(sweeps.gain, len(keys)), unpack(sweeps.gradient, len(keys))
 
-    def flood(self, spins: Any, beta: float, seeds: Any, keys: Keys, workers: Workers) -> None:
-        """Flip the clusters of each particle's number of random `seeds`, in place."""
+    def flip_clusters(
+        self, spins: Any, beta: float, seeds: Any, keys: Keys, workers: Workers
+    ) -> None:
+        """Wolff's move, from each particle's number of random `seeds`, in place."""
         graph = self.model.graph
         chance = -np.expm1(-2 * beta * self.model.coupling.reshape(-1))
         threshold = np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)
         tables = graph.edges, graph.adjacency, self.terms.degree, threshold
-        how = floods.Flood(*tables, pack(seeds, np.int32), streams.pack_keys(keys))
-        workers.launch(floods.flood, len(spins), spins.shape[1] * LANES // 4, spins, how)
+        how = wolff.Wolff(*tables, pack(seeds, np.int32), streams.pack_keys(keys))
+        workers.launch(wolff.flip_clusters, len(spins), spins.shape[1] * LANES // 4, spins, how)

@@ -51,8 +51,8 @@ def _first_guess(model: Any, settings: Settings, start: Start | None) -> Survey:
         return Survey(ClusterMoves(model), knots, initial)
     moves, auto = LocalMoves(model), settings.control == "auto"
     fluxes = settings.control == "vcg" or (auto and (settings.planned or moves.has_blocks))
-    floods = auto and settings.moves is None and moves.can_flood
-    return Survey(moves, knots, initial, fluxes, floods)
+    wolff = auto and settings.moves is None and moves.can_flip_clusters
+    return Survey(moves, knots, initial, fluxes, wolff)
 
 
 def _check(model: Any, settings: Settings) -> None:

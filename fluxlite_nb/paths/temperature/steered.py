@@ -1,8 +1,11 @@
-"""The temperature path with fluxes, and with cluster flips where correlations grow long.
+"""The temperature path with fluxes, and with Wolff's cluster flips where correlations grow long.
 
 Plain annealing gains variance because a lucky flip lowers the energy for many sweeps to come.
-A flux makes such flips likelier and charges for them at once, so that the two cancel. The best θ
-is therefore the regression of a particle's later gains on its luck with each flux.
+A flux makes such flips likelier and charges for them at once, so that the two cancel. If F is the
+chance of a step's moves and g = ∂ log F/∂θ, steering adds about −θ·g to the log-weight. The best θ
+is therefore the regression of a particle's later gains on g:
+
+    θ = fisher⁻¹·covariance,    fisher = E[g·gᵀ],    covariance = Cov(g, later gains)
 """
 
 from collections.abc import Mapping
@@ -14,13 +17,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ...smc.path import WOLFF, Floats, Move, State, Swarm
+from ...smc.path import SWEEP, WOLFF, Floats, Move, State, Swarm
 from .annealing import TemperaturePath, excess_of
-from .moves import LocalMoves
+from .moves import Fluxes, LocalMoves
 
-FLOOD_PERIOD = 4  # sweeps
-LARGE_CLUSTER, LARGE_FLUCTUATION = 130, 15  # floods pay above this n·⟨m²⟩ and this n·Var |m|
-MEMORY, WINDOW = 1 / 16, 1 / 8  # how far back luck counts and θ learns, as shares of the path
+WOLFF_PERIOD = 4  # sweeps
+LARGE_CLUSTER, LARGE_FLUCTUATION = 130, 15  # flips pay above this n·⟨m²⟩ and this n·Var |m|
+MEMORY, WINDOW = 1 / 16, 1 / 8  # how far back g counts and θ learns, as shares of the path
 RIDGE, BLOCK_RIDGE = 3e-3, 1e-4
 
 
@@ -47,7 +50,7 @@ class SteeredPath(TemperaturePath):
 
     moves: LocalMoves
     fluxes: bool = True
-    floods: bool = True
+    wolff: bool = True
     guide: Guide | None = None
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
@@ -55,76 +58,79 @@ class SteeredPath(TemperaturePath):
         pace = (self.betas[last] - self.betas[first]) / (last - first)
         here = self.guide.at(self.betas[first : last + 1].mean()) if self.guide else None
         notes: State = {"seeds": self._seeds(state, None if self.probing else here, weight)}
+        steering = None
         if self.fluxes:
-            notes["flux"] = self._steer(state, here, pace, swarm)
-        gain = self._travel(state, range(first, last), notes["seeds"], swarm)
-        if "luck" in state:
-            notes |= self._learn(state, gain, pace, swarm)
+            notes["flux"] = theta = self._theta(state, here, pace, swarm)
+            steering = Fluxes(theta.repeat(swarm.particles, axis=0), self.probing or not here)
+        gain, gradient = self._travel(state, range(first, last), steering, notes["seeds"], swarm)
+        if steering and steering.learning:
+            fisher, covariance = self._regression(state, gain, gradient, theta, swarm)
+            if self.probing:
+                notes |= {"fisher": fisher, "covariance": covariance}
+            if not here:
+                fading = np.exp(-1 / (WINDOW * self.steps))
+                state["fisher"] = pace**2 * fisher + fading * state.get("fisher", 0)
+                state["covariance"] = pace * covariance + fading * state.get("covariance", 0)
         return self._move(state, gain, notes, swarm)
 
     def _seeds(self, state: State, here: Guide | None, weight: Floats) -> NDArray[np.intp]:
         """For each chain, 1/⟨m²⟩ seeds, whose clusters cover about half of the sites; or none."""
+        if not self.wolff:
+            return np.zeros(len(weight), np.intp)
         m = np.abs(state["magnetizations"]).reshape(weight.shape) / self.sites
         abs_m, m2 = (here.abs_m, here.m2) if here else ((weight * m**k).sum(axis=1) for k in (1, 2))
         cluster, fluctuation = self.sites * m2, self.sites * (m2 - abs_m**2)
         pays = (cluster > LARGE_CLUSTER) & (fluctuation > LARGE_FLUCTUATION)
-        seeds = np.rint(self.floods * pays / np.maximum(m2, 1 / self.sites)).astype(np.intp)
+        seeds = np.rint(pays / np.maximum(m2, 1 / self.sites)).astype(np.intp)
         return np.broadcast_to(seeds, len(weight))
 
-    def _steer(self, state: State, here: Guide | None, pace: float, swarm: Swarm) -> Floats:
-        """Give each particle its chain's θ."""
-        theta = np.zeros((len(swarm.chains), len(self.moves.fluxes)))
+    def _theta(self, state: State, here: Guide | None, pace: float, swarm: Swarm) -> Floats:
+        """θ [chain, flux], for sweeps that each raise β by `pace`."""
+        slope = np.zeros((len(swarm.chains), len(self.moves.fluxes)))
         if here:
-            theta += pace * here.slope
-        elif "slope" in state:
-            theta += pace * state["slope"][:: swarm.particles]
-        theta = theta.clip(-self.moves.most_theta, self.moves.most_theta)
-        state["theta"] = theta.repeat(swarm.particles, axis=0)
-        if self.probing or not here:
-            state["luck"] = np.zeros_like(state["theta"])
-        return theta
+            slope += here.slope
+        elif "fisher" in state:
+            trust = swarm.particles / (swarm.particles + slope.shape[1] / 2)
+            slope += trust * regress(state["fisher"], state["covariance"])
+        return (pace * slope).clip(-self.moves.most_theta, self.moves.most_theta)
 
-    def _travel(self, state: State, sweeps: range, seeds: NDArray[Any], swarm: Swarm) -> Floats:
-        """Make the `sweeps`, with a flood after every few if there are `seeds`.
+    def _travel(
+        self, state: State, sweeps: range, steering: Fluxes | None, seeds: Any, swarm: Swarm
+    ) -> tuple[Floats, Floats]:
+        """The gain and g of the `sweeps`, with cluster flips after every few if there are `seeds`.
 
         Chains differ in that only with no guide, where a step is one sweep. So no chain's random
         numbers depend on another's seeds.
         """
-        due = [n + 1 for n in sweeps if (n + 1) % FLOOD_PERIOD == 0] if seeds.any() else []
-        gain = np.zeros(swarm.size)
+        due = [n + 1 for n in sweeps if (n + 1) % WOLFF_PERIOD == 0] if seeds.any() else []
+        spins, workers = state["spins"], swarm.workers
+        gain, gradient = np.zeros(swarm.size), np.zeros((1, 1))
         for first, last in pairwise(sorted({sweeps.start, *due, sweeps.stop})):
-            gain += self._sweep(state, first, last, swarm)
-            if due and last % FLOOD_PERIOD == 0:
+            betas, keys = self.betas[first : last + 1], swarm.keys(first, SWEEP)
+            moved, more = self.moves.steer(spins, betas, keys, steering, workers)
+            gain += moved - (betas[-1] - betas[0]) * state["energies"]
+            gradient = gradient + more
+            if last in due:
                 each, keys = seeds.repeat(swarm.particles), swarm.keys(last, WOLFF)
-                self.moves.flood(state["spins"], self.betas[last], each, keys, swarm.workers)
+                self.moves.flip_clusters(spins, betas[-1], each, keys, workers)
             self._measure(state, swarm)
-        return gain
+        return gain, gradient
 
-    def _learn(self, state: State, gain: Floats, pace: float, swarm: Swarm) -> dict[str, Floats]:
-        """Gather this step's share of the regression, and solve it if no guide did."""
-        luck = state.pop("luck")
-        # The trace is the luck that may still pay: this step's, the last one's, and older, fading.
-        trace = luck + state.get("trace", 0)
-        state["trace"] = luck + np.exp(-1 / (MEMORY * self.steps)) * (trace - luck)
-        luck, trace = (a.reshape(*swarm.shape, -1) for a in (luck, trace))
-        gram = luck.swapaxes(1, 2) @ luck / swarm.particles
+    def _regression(
+        self, state: State, gain: Floats, gradient: Floats, theta: Floats, swarm: Swarm
+    ) -> tuple[Floats, Floats]:
+        """This step's share of each chain's fisher and covariance."""
+        # The trace is the g that may still pay: this step's, the last one's, and older, fading.
+        trace = gradient + state.get("trace", 0)
+        state["trace"] = gradient + np.exp(-1 / (MEMORY * self.steps)) * (trace - gradient)
+        gradient, trace = (a.reshape(*swarm.shape, -1) for a in (gradient, trace))
+        fisher = gradient.swapaxes(1, 2) @ gradient / swarm.particles
+        covariance = excess_of(gain.reshape(swarm.shape))[:, None] @ trace / swarm.particles
         # What steering took off the gain is put back, to find θ itself and not its error.
-        link = (excess_of(gain.reshape(swarm.shape))[..., None] * trace).mean(axis=1)
-        link += (gram * state["theta"][:: swarm.particles, None]).sum(axis=2)
-        if self.guide is None:
-            self._adapt(state, pace**2 * gram, pace * link, swarm)
-        return {"gram": gram, "link": link} if self.probing else {}
-
-    def _adapt(self, state: State, gram: Floats, link: Floats, swarm: Swarm) -> None:
-        fading = np.exp(-1 / (WINDOW * self.steps))
-        state["gram"] = gram + fading * state.get("gram", 0)
-        state["link"] = link + fading * state.get("link", 0)
-        trust = swarm.particles / (swarm.particles + link.shape[1] / 2)
-        slope = trust * regress(state["gram"], state["link"])
-        state["slope"] = slope.repeat(swarm.particles, axis=0)
+        return fisher, (covariance + theta[:, None] @ fisher)[:, 0]
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
-        of_chains = {name: state.pop(name) for name in ("gram", "link") if name in state}
+        of_chains = {name: state.pop(name) for name in ("fisher", "covariance") if name in state}
         return super().select(state, ancestors) | of_chains
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
@@ -135,10 +141,10 @@ class SteeredPath(TemperaturePath):
         return report
 
 
-def regress(gram: Floats, link: Floats) -> NDArray[Any]:
-    """Solve gram·θ = link, with any leading axes. A flux that was barely felt gets no θ."""
-    diagonal = np.diagonal(gram, axis1=-2, axis2=-1)
+def regress(fisher: Floats, covariance: Floats) -> NDArray[Any]:
+    """Solve fisher·θ = covariance, with any leading axes. A flux that was barely felt gets no θ."""
+    diagonal = np.diagonal(fisher, axis1=-2, axis2=-1)
     ridge = RIDGE * diagonal + 1e-300
     ridge[..., 1:] += BLOCK_RIDGE * diagonal[..., 1:2]
-    steadied = gram + ridge[..., None] * np.eye(ridge.shape[-1])
-    return np.linalg.solve(steadied, link[..., None])[..., 0]
+    steadied = fisher + ridge[..., None] * np.eye(ridge.shape[-1])
+    return np.linalg.solve(steadied, covariance[..., None])[..., 0]

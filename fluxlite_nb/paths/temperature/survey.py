@@ -13,10 +13,10 @@ from ...smc.path import Floats
 from ...smc.planning import Pilot
 from .annealing import TemperaturePath
 from .moves import LocalMoves, Moves
-from .steered import FLOOD_PERIOD, Guide, SteeredPath, regress
+from .steered import WOLFF_PERIOD, Guide, SteeredPath, regress
 
 PARTICLES, SEGMENTS = 64, 32
-MOST_LIKENESS, MOST_GROWTH = 0.75, 0.6
+MOST_CORRELATION, MOST_GROWTH = 0.75, 0.6
 FARTHEST = 5  # a run has at most this many times the sweeps of its last pilot
 FLOOR = 0.1  # of the mean share of the sweeps, for segments where the pilot saw nothing
 
@@ -32,7 +32,7 @@ class Survey:
     """The β at even shares of the sweeps."""
     initial: NDArray[Any] | None
     fluxes: bool = False
-    floods: bool = False
+    wolff: bool = False
     guide: Guide | None = None
     sweeps: int = 0
     """Of the last pilot."""
@@ -52,8 +52,8 @@ class Survey:
 
     def path(self, sweeps: int, steps: int, probing: bool = False) -> TemperaturePath:
         betas = np.interp(np.linspace(0, SEGMENTS, sweeps + 1), range(SEGMENTS + 1), self.knots)
-        if isinstance(self.moves, LocalMoves) and (self.fluxes or self.floods):
-            aids = self.fluxes, self.floods, self.guide
+        if isinstance(self.moves, LocalMoves) and (self.fluxes or self.wolff):
+            aids = self.fluxes, self.wolff, self.guide
             return SteeredPath(self.moves, betas, steps, self.initial, probing, *aids)
         return TemperaturePath(self.moves, betas, steps, self.initial, probing)
 
@@ -87,8 +87,8 @@ class Survey:
     def _guide(self, history: History, pace: Floats) -> Guide:
         slope = np.zeros((SEGMENTS, 0))
         if self.fluxes:
-            blur, gram = _blur(1.5), history["gram"]
-            theta = regress(np.tensordot(blur, gram, 1), blur @ history["link"])
+            blur, fisher = _blur(1.5), history["fisher"]
+            theta = regress(np.tensordot(blur, fisher, 1), blur @ history["covariance"])
             slope = np.divide(theta, pace[:, None], where=pace[:, None] != 0, out=0 * theta)
         moments = (_blur(0.8) @ history[name] for name in ("abs_m", "m2"))
         return Guide((self.knots[:-1] + self.knots[1:]) / 2, slope, *moments)
@@ -98,7 +98,7 @@ class Survey:
         cost = np.full(SEGMENTS, self.moves.cost)
         if isinstance(self.moves, LocalMoves):
             cost += self.fluxes * self.moves.steering_cost
-            cost += (history.get("seeds", 0) > 0) * self.moves.flood_cost / FLOOD_PERIOD
+            cost += (history.get("seeds", 0) > 0) * self.moves.wolff_cost / WOLFF_PERIOD
         shares = np.sqrt(variance / cost)
         shares += FLOOR * shares.mean() if shares.any() else 1
         shares /= shares.sum()
@@ -119,18 +119,18 @@ def first_knots(model: Model, beta: float) -> Floats:
 def _variance(history: History) -> Floats:
     """What each segment adds to the variance of the log-weights.
 
-    Gains that echo from one segment to the next add up faster, as in an autoregressive series.
+    Gains that correlate from one segment to the next add up faster, as in an autoregressive series.
     """
-    spread, echo = history["spread"], np.append(history["echo"], 0)
-    likeness = _blur(1) @ (echo[1:] + echo[:-1]) / (2 * _blur(1) @ spread + 1e-300)
-    likeness = likeness.clip(0, MOST_LIKENESS)
-    return spread * (1 + likeness) / (1 - likeness)
+    variance, lagged = history["variance"], np.append(history["lag_covariance"], 0)
+    correlation = _blur(1) @ (lagged[1:] + lagged[:-1]) / (2 * _blur(1) @ variance + 1e-300)
+    correlation = correlation.clip(0, MOST_CORRELATION)
+    return variance * (1 + correlation) / (1 - correlation)
 
 
 def _saved_variance(history: History) -> Floats:
-    """What steering took off each segment's variance: 2θ·link − θ·gram·θ."""
-    theta, gram, link = (history[name] for name in ("flux", "gram", "link"))
-    return _blur(1) @ (theta * (2 * link - (gram * theta[:, None]).sum(axis=2))).sum(axis=1)
+    """What steering took off each segment's variance: 2θ·covariance − θ·fisher·θ."""
+    theta, fisher, covariance = (history[name] for name in ("flux", "fisher", "covariance"))
+    return _blur(1) @ (theta * (2 * covariance - (fisher * theta[:, None]).sum(axis=2))).sum(axis=1)
 
 
 def _blur(width: float) -> Floats:

@@ -6,7 +6,7 @@ import pytest
 import lattice
 from fluxlite_nb.kernels import scales, trials
 from fluxlite_nb.kernels.measures import measure
-from fluxlite_nb.paths.temperature.moves import LocalMoves
+from fluxlite_nb.paths.temperature.moves import Fluxes, LocalMoves
 from lattice.runtime import streams
 from lattice.runtime.blocks import pack, unpack
 from lattice.runtime.threads import Workers
@@ -44,9 +44,9 @@ def test_sweeps_reach_the_law_from_one_state(model):
 @pytest.mark.parametrize("model", [FERROMAGNET, DISORDERED, POTTS])
 def test_weights_undo_hard_steering(model):
     moves, spins = LocalMoves(model), truth.draw(model, 100_000, rng=2)
-    state = {"spins": pack(spins), "theta": np.tile(-moves.most_theta, (len(spins), 1))}
-    weight = np.exp(moves.sweep(state, np.full(3, model.beta), keys(len(spins)), WORKERS))
-    energy = truth.energies(model, unpack(state["spins"], len(spins)))
+    packed, hard = pack(spins), Fluxes(np.tile(-moves.most_theta, (len(spins), 1)), False)
+    weight = np.exp(moves.steer(packed, np.full(3, model.beta), keys(len(spins)), hard, WORKERS)[0])
+    energy = truth.energies(model, unpack(packed, len(spins)))
     excess = energy - truth.observables(model)["energy_per_site"] * model.graph.n_sites
     scale = np.sqrt(len(spins))
     assert excess.mean() < -10 * excess.std() / scale  # it did steer
@@ -55,11 +55,11 @@ def test_weights_undo_hard_steering(model):
 
 
 def twin_sweep(moves, before, after, betas, theta):
-    """The gain and the luck of the one sweep that led from `before` to `after`."""
+    """The gain and the gradient of the one sweep that led from `before` to `after`."""
     model, order = moves.model, moves.terms.order
     side, spins = model.graph.shape[0], before.astype(float)
     row, col = np.divmod(np.arange(side * side), side)
-    gain, luck = np.zeros(len(spins)), np.zeros((len(spins), len(theta)))
+    gain, gradient = np.zeros(len(spins)), np.zeros((len(spins), len(theta)))
     halves = np.split(order, 2)
     for half, other, beta in zip(halves, halves[::-1], (betas.mean(), betas[1]), strict=True):
         grid = spins.reshape(-1, side, side)
@@ -77,20 +77,20 @@ def twin_sweep(moves, before, after, betas, theta):
         taken = after[:, half] != before[:, half]
         ratio = np.where(taken, chance / twisted, (1 - chance) / (1 - twisted))
         gain += (np.log(ratio) - (betas[1] - beta) * taken * rise).sum(axis=1)
-        luck += np.einsum("ps,fps->pf", taken - twisted, fluxes)
+        gradient += np.einsum("ps,fps->pf", taken - twisted, fluxes)
         spins[:, half] = after[:, half]
-    return gain, luck
+    return gain, gradient
 
 
 def test_steered_sweep_matches_its_twin():
     moves = LocalMoves(lattice.Ising(lattice.square(16), 0.4))
     before = np.random.default_rng(3).choice(moves.model.values, (20, 256), p=[0.3, 0.7])
     betas, theta = np.array([0.3, 0.4]), np.array([-0.02, 0.1, -0.05, 0.08, 0.03, -0.1, 0.06])
-    state = {"spins": pack(before), "theta": np.tile(theta, (20, 1)), "luck": np.zeros((20, 7))}
-    gain = moves.sweep(state, betas, keys(20), WORKERS)
-    expected = twin_sweep(moves, before, unpack(state["spins"], 20), betas, theta)
+    spins, steering = pack(before), Fluxes(np.tile(theta, (20, 1)), learning=True)
+    gain, gradient = moves.steer(spins, betas, keys(20), steering, WORKERS)
+    expected = twin_sweep(moves, before, unpack(spins, 20), betas, theta)
     np.testing.assert_allclose(gain, expected[0], atol=1e-4)
-    np.testing.assert_allclose(state["luck"], expected[1], atol=1e-3)
+    np.testing.assert_allclose(gradient, expected[1], atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -106,9 +106,9 @@ def test_any_graph_gets_full_blocks(graph):
 
 
 @pytest.mark.parametrize("model", [FERROMAGNET, lattice.Ising(RAGGED, 0.5, RNG.random(6) * 2)])
-def test_floods_alone_reach_the_law(model):
+def test_cluster_flips_alone_reach_the_law(model):
     count, moves = 20_000, LocalMoves(model)
     spins = pack(np.ones((count, model.graph.n_sites), np.int8))
     for turn in range(60):
-        moves.flood(spins, model.beta, 2 + np.arange(count) % 3, keys(count, turn), WORKERS)
+        moves.flip_clusters(spins, model.beta, 2 + np.arange(count) % 3, keys(count, turn), WORKERS)
     assert truth.chi_square_p(model, unpack(spins, count)) > 1e-3

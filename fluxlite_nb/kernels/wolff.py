@@ -20,7 +20,7 @@ from .trials import links_of
 LANE_BITS = (1 << np.arange(LANES, dtype=np.uint16))[None]
 
 
-class Flood(NamedTuple):
+class Wolff(NamedTuple):
     edges: NDArray[np.int32]
     adjacency: Adjacency
     degree: tuple[int, ...]
@@ -33,7 +33,7 @@ class Flood(NamedTuple):
 
 
 @kernel
-def flood(first: int, last: int, spins: Any, how: Flood) -> None:
+def flip_clusters(first: int, last: int, spins: Any, how: Wolff) -> None:
     """Draw bonds, and flip every cluster that holds a seed."""
     bonds = np.empty((len(how.edges), LANES), np.uint16)
     reached = np.empty((spins.shape[1], LANES), np.uint16)
@@ -53,7 +53,7 @@ def flood(first: int, last: int, spins: Any, how: Flood) -> None:
 
 
 @borrowing_formula
-def _draw(spins: Any, block: int, how: Flood, out: Any) -> None:
+def _draw(spins: Any, block: int, how: Wolff, out: Any) -> None:
     """Set the bonds and the seeds of one block."""
     bonds, reached, column = out
     low, high = load(how.keys, (block, 0)), load(how.keys, (block, 1))
@@ -81,7 +81,7 @@ def seed_site(keys: Any, lane: int, seed: int, sites: int) -> Any:
 
 
 @borrowing_formula
-def _grow(how: Flood, bonds: Any, reached: Any, backward: bool) -> bool:
+def _grow(how: Wolff, bonds: Any, reached: Any, backward: bool) -> bool:
     """One pass, in which each site joins the clusters that it is bonded to. Did any?"""
     start, neighbours, edge = how.adjacency
     grown = cast(0, np.uint16)

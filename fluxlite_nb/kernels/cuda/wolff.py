@@ -12,11 +12,11 @@ from lattice.runtime.blocks import LANES, cast
 from lattice.runtime.cuda.card import Card, twin_of
 from lattice.runtime.cuda.loops import Loop, crowd, number, own_groups, own_items
 
-from ..floods import Flood, bonded, flood, seed_site
+from ..wolff import Wolff, bonded, flip_clusters, seed_site
 
 
-@twin_of(flood)
-def _flood(card: Card, blocks: int, spins: Any, how: Flood) -> None:
+@twin_of(flip_clusters)
+def _flip_clusters(card: Card, blocks: int, spins: Any, how: Wolff) -> None:
     shape = (blocks, spins.shape[1] * LANES)
     parent, seeded = card.scratch("parent", shape, np.uint32), card.scratch("seeded", shape, "i1")
     flat = spins.reshape(shape)
