@@ -78,6 +78,23 @@ def test_fit_recovers_the_noised_law_of_free_spins_in_a_field():
     assert np.sqrt(np.mean((score.log_density(x, -np.log(a))[1] - expected) ** 2)) < 0.03
 
 
+def test_windows_of_a_large_lattice_teach_what_a_small_one_does():
+    small, large = (
+        fl.fit(lattice.reference(lattice.Ising(grid, 0.3), samples, rng=0))
+        for grid, samples in ((lattice.square(32), 1024), (lattice.square(40, 403), 64))
+    )
+    x = random_spins(small.graph)
+    wanted, found = (score.on(small.graph).log_density(x, 0.3)[1] for score in (small, large))
+    # 13 coefficients from 2¹⁹ sites leave each log ratio an error of about 2·√(13/2¹⁹) = 0.01.
+    assert np.std(found - wanted) < 3 * np.sqrt(2) * 0.01
+    assert np.std(wanted) > 0.5
+
+
+def test_the_fit_is_the_same_on_any_number_of_threads():
+    data = lattice.reference(lattice.Ising(lattice.square(4), 0.3), 64, rng=0)
+    np.testing.assert_array_equal(fl.fit(data, threads=1).theta, fl.fit(data, threads=3).theta)
+
+
 def test_data_with_no_model_give_a_score_that_takes_a_tilt_only():
     model = lattice.Ising(lattice.square(8), 0.3)
     data = lattice.as_samples(lattice.reference(model, 4000, rng=0).spins.values, model.graph)
