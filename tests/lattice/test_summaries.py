@@ -85,7 +85,7 @@ def test_results_without_a_model_give_what_they_can():
     names = ["magnetization_per_site", "abs_magnetization_per_site", "binder"]
     assert list(lattice.summary(bare)) == names
     run = results.particles(ISING, 4, 10, rng=0)
-    tokens = run[["weight", "chain_log_z"]].drop_attrs()
+    tokens = xr.Dataset({name: run[name] for name in ("weight", "chain_log_z")})
     tokens = tokens.assign(log_z=1.5, log_z_error=0.25, reward=run.energy)
     assert list(lattice.summary(tokens)) == ["reward", "log_z"]
     assert mean_and_error(tokens, "log_z").tolist() == [1.5, 0.25]
