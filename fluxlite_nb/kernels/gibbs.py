@@ -42,14 +42,16 @@ def patch_log_odds(sums: Any, site: int, spin: Any, law: Law, columns: Any) -> A
     """What the patches in these `columns` of the holders, layer by layer, add to the log-odds."""
     total, c = cast(0, np.float32), law.log_odds
     for layer in range(len(c)):
-        m1 = m2 = m3 = m5 = cast(0, np.float32)
-        first, last = columns[layer], columns[layer + 1]
-        for column in range(np.uint64(first), np.uint64(last)):
+        first, last = np.uint64(columns[layer]), np.uint64(columns[layer + 1])
+        if first == last:
+            continue
+        c0, c1, c2, c3, c5 = c[layer, 0], c[layer, 1], c[layer, 2], c[layer, 3], c[layer, 5]
+        for column in range(first, last):
             s = cast(load(sums, law.holders.nodes[site, column]) - spin, np.float32)
             z = s * s
-            m1, m2, m3, m5 = m1 + s, m2 + z, m3 + s * z, m5 + (s * z) * z
-        total += c[layer, 1] * m1 + c[layer, 2] * m2 + c[layer, 3] * m3 + c[layer, 5] * m5
-        total += c[layer, 0] * np.float32(last - first)
+            total += s * (c1 + z * (c3 + z * c5))
+            if law.odd:
+                total += c0 + c2 * z
     return total
 
 
