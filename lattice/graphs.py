@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .runtime import checks
 
+LONG_ROW = 16  # NumPy is slow along shorter rows
 MAX_SITES = 2**29  # so that sites and edges are numbered in 32 bits
 
 
@@ -97,6 +98,11 @@ class Graph:
             f"got the shape {array.shape}"
         )
 
+    def agreeing(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+        """Whether the ends of each edge are equal, as [sample, edge] for spins [sample, site]."""
+        by_site = np.ascontiguousarray(spins.T)  # so that an edge picks whole rows
+        return np.equal(*(by_site.take(end, axis=0) for end in self.edges.T)).T
+
     def _check_size(self) -> None:
         if self.n_sites > MAX_SITES:
             raise ValueError(f"a graph may have {MAX_SITES:,} sites, got {self.n_sites:,}")
@@ -131,7 +137,7 @@ class Lattice(Graph):
         sites = np.arange(self.n_sites, dtype=np.int32).reshape(self.shape)
         edges, filled = np.empty((self.n_edges, 2), np.int32), 0
         for bond in self.bonds:  # in place, since a large lattice's edges are most of its memory
-            one, other = self.ends(sites, bond)
+            one, other = self._ends(sites, bond)
             np.stack((one, other), -1, out=edges[filled : filled + one.size].reshape(*one.shape, 2))
             filled += one.size
         edges.flags.writeable = False
@@ -142,7 +148,14 @@ class Lattice(Graph):
         sites = np.broadcast_to(0, self.shape)
         return sum(sites[self._starts(bond)].size for bond in self.bonds)
 
-    def ends(self, grids: NDArray[Any], bond: Bond) -> tuple[NDArray[Any], NDArray[Any]]:
+    def agreeing(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
+        if self.shape[-1] < LONG_ROW and len(spins) >= LONG_ROW:
+            return super().agreeing(spins)
+        grids = spins.reshape(-1, *self.shape)
+        parts = [np.equal(*self._ends(grids, bond)) for bond in self.bonds]
+        return np.hstack([part.reshape(len(spins), -1) for part in parts])
+
+    def _ends(self, grids: NDArray[Any], bond: Bond) -> tuple[NDArray[Any], NDArray[Any]]:
         """The values of `grids` at the two ends of every edge in one direction."""
         axes = tuple(range(-len(self.shape), 0))
         shifted = np.roll(grids, [-step for step in bond.offset], axes)

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .graphs import Graph, Lattice
+from .graphs import Graph
 from .runtime import checks
 
 BATCH_SITES = 2**20  # samples are measured this many sites at a time, to bound the memory
+FEW_STATES = 12  # counting one state at a time is quicker than a histogram of all
 MAX_STATES = 2**15  # spins are stored in 16 bits at most
 
 
@@ -19,6 +20,7 @@ class Model(ABC):
     """A spin model on a graph.
 
     `coupling` and `field` are read-only arrays in their shortest form: a uniform one has no axes.
+    The samplers read every model in one form: −H = Σ K·[s = s'] + Σ h_i(s_i) + `offset`.
     """
 
     states: int
@@ -42,6 +44,26 @@ class Model(ABC):
     def values(self) -> NDArray[Any]:
         """The values that a spin takes, in order, in the type that stores them."""
 
+    @property
+    @abstractmethod
+    def agreement(self) -> NDArray[np.float64]:
+        """K, by which H is lower where the ends of an edge agree: one number, or one an edge."""
+
+    @property
+    @abstractmethod
+    def field_table(self) -> NDArray[np.float64]:
+        """h as [site, state], with a single row if all sites share it."""
+
+    @property
+    def offset(self) -> float:
+        """−H if no edge's ends agreed, in no field."""
+        excess = self.coupling - self.agreement
+        return float(excess.sum() * (1 if excess.ndim else self.graph.n_edges))
+
+    @abstractmethod
+    def order(self, counts: NDArray[Any]) -> NDArray[np.float64]:
+        """The total magnetisation, from how many sites hold each state, as [..., state]."""
+
     def at(self, beta: float) -> Self:
         """The same model at another inverse temperature."""
         model = copy.copy(self)
@@ -50,11 +72,11 @@ class Model(ABC):
 
     def energy(self, spins: ArrayLike) -> NDArray[np.float64]:
         """The total H of `spins`, given flat or as grids, with any leading axes."""
-        return self._measure(spins, lambda x: -self._bond_sum(x) - self._field_sum(x))
+        return self._measure(spins, self._energy)
 
     def magnetization(self, spins: ArrayLike) -> NDArray[np.float64]:
         """The total magnetisation of `spins`: n times the order parameter m."""
-        return self._measure(spins, self._order)
+        return self._measure(spins, lambda x: self.order(self._counts(x)))
 
     def _measure(self, spins: ArrayLike, measure: Callable[..., Any]) -> NDArray[np.float64]:
         flat = self.graph.flatten(spins)
@@ -68,15 +90,16 @@ class Model(ABC):
             result[first : first + size] = measure(batch.astype(self.values.dtype, copy=False))
         return result.reshape(flat.shape[:-1])[()]
 
-    def _bond_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]:
-        graph = self.graph
-        if isinstance(graph, Lattice):
-            grids = spins.reshape(-1, *graph.shape)
-            parts = [self._bond(*graph.ends(grids, bond)) for bond in graph.bonds]
-            bonds = np.hstack([part.reshape(len(spins), -1) for part in parts])
-        else:
-            bonds = self._bond(*(spins.take(end, axis=1) for end in graph.edges.T))
-        return _weighted_sum(bonds, self.coupling)
+    def _energy(self, spins: NDArray[Any]) -> NDArray[np.float64]:
+        in_field = self._field_sum(spins) if self.field.any() else 0
+        return -(_weighted_sum(self.graph.agreeing(spins), self.agreement) + self.offset) - in_field
+
+    def _counts(self, spins: NDArray[Any]) -> NDArray[Any]:
+        """How many sites hold each state, as [sample, state]."""
+        if self.states <= FEW_STATES:
+            return np.array([_weighted_sum(spins == value, np.ones(())) for value in self.values]).T
+        bins = spins + self.states * np.arange(len(spins))[:, None]
+        return np.bincount(bins.ravel(), minlength=len(spins) * self.states).reshape(len(spins), -1)
 
     @property
     @abstractmethod
@@ -88,13 +111,7 @@ class Model(ABC):
         """Which of `spins` are among the model's values."""
 
     @abstractmethod
-    def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]: ...
-
-    @abstractmethod
     def _field_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]: ...
-
-    @abstractmethod
-    def _order(self, spins: NDArray[Any]) -> NDArray[Any]: ...
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -147,17 +164,22 @@ class Ising(Model):
     def values(self) -> NDArray[np.int8]:
         return np.array([-1, 1], np.int8)
 
+    @property
+    def agreement(self) -> NDArray[np.float64]:
+        return 2 * self.coupling  # s·s' = 2·[s = s'] − 1
+
+    @property
+    def field_table(self) -> NDArray[np.float64]:
+        return np.outer(self.field, self.values)
+
+    def order(self, counts: NDArray[Any]) -> NDArray[np.float64]:
+        return np.subtract(counts[..., 1], counts[..., 0], dtype=float)
+
     def is_legal(self, spins: NDArray[Any]) -> NDArray[np.bool_]:
         return np.abs(spins) == 1
 
-    def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
-        return one * other
-
     def _field_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]:
         return _weighted_sum(spins, self.field)
-
-    def _order(self, spins: NDArray[Any]) -> NDArray[Any]:
-        return spins.sum(axis=1, dtype=np.int32)
 
 
 class Potts(Model):
@@ -200,10 +222,16 @@ class Potts(Model):
         return np.arange(self.states).astype(np.int8 if self.states <= 127 else np.int16)
 
     @property
+    def agreement(self) -> NDArray[np.float64]:
+        return self.coupling
+
+    @property
     def field_table(self) -> NDArray[np.float64]:
-        """h as [site, state], with a single row if all sites share it."""
         by_state = self.field if self.field.ndim else self.field * (self.values == 0)
         return np.atleast_2d(by_state)
+
+    def order(self, counts: NDArray[Any]) -> NDArray[np.float64]:
+        return (float(self.states) * counts.max(axis=-1) - self.graph.n_sites) / (self.states - 1)
 
     @property
     def legal_values(self) -> str:
@@ -213,20 +241,11 @@ class Potts(Model):
         whole = spins.dtype.kind != "f" or spins == np.floor(spins)
         return (spins >= 0) & (spins < self.states) & whole
 
-    def _bond(self, one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
-        return one == other
-
     def _field_sum(self, spins: NDArray[Any]) -> NDArray[np.float64]:
         if self.field.ndim == 0:
             return _weighted_sum(spins == 0, self.field)
         table = self.field_table
         return table[np.arange(len(table)), spins].sum(axis=1)
-
-    def _order(self, spins: NDArray[Any]) -> NDArray[Any]:
-        bins = spins + self.states * np.arange(len(spins))[:, None]
-        counts = np.bincount(bins.ravel(), minlength=len(spins) * self.states)
-        largest = counts.reshape(len(spins), self.states).max(axis=1)
-        return (self.states * largest - self.graph.n_sites) / (self.states - 1)
 
 
 def _shortest(array: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -237,6 +256,7 @@ def _shortest(array: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _weighted_sum(terms: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
     """Σ weights·terms for each row. The terms are 8-bit, so the sum needs a wider type."""
+    terms = terms.view(np.int8)  # NumPy is slow to widen booleans
     if weights.ndim == 0:
-        return weights * terms.sum(axis=1, dtype=np.int32)
+        return weights * np.einsum("ij->i", terms, dtype=np.int32)
     return np.einsum("ij,j->i", terms, weights)

@@ -27,20 +27,19 @@ def measure(model: Model, spins: NDArray[Any], workers: Workers) -> Measures:
     graph, blocks = model.graph, len(spins)
     agreed, ordered, in_field = np.zeros((3, blocks, LANES))
     work = graph.n_sites * LANES
-    coupling = model.coupling.reshape(-1)
+    coupling = np.reshape(model.agreement, -1)
     workers.launch(_agreement, blocks, work, spins, graph.edges, coupling, agreed)
     if isinstance(model, lattice.Potts):
         workers.launch(_census, blocks, work, spins, model.field_table, ordered, in_field)
-        ordered = (model.states * ordered - graph.n_sites) / (model.states - 1)
+        ordered = model.order(ordered[..., None])  # only the largest count matters
     else:
         workers.launch(_spin_sums, blocks, work, spins, model.field.reshape(-1), ordered, in_field)
-        agreed = 2 * agreed - coupling.sum() * (1 if model.coupling.ndim else len(graph.edges))
-    return Measures(-(agreed + in_field).ravel(), ordered.ravel())
+    return Measures(-(agreed + model.offset + in_field).ravel(), ordered.ravel())
 
 
 @kernel
 def _agreement(first: int, last: int, spins: Any, edges: Any, coupling: Any, out: Any) -> None:
-    """Σ J·[s = s']."""
+    """Σ K·[s = s']."""
     run = RUN if len(coupling) == 1 else 1
     for block in range(first, last):
         total = cast(0, np.float64)

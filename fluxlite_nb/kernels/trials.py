@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 import lattice
 from lattice.mcmc.noise import below
-from lattice.mcmc.terms import agreement
 from lattice.models import Model
 from lattice.runtime.blocks import cast, load
 from lattice.runtime.jit import borrowing_formula, formula, kernel
@@ -152,7 +151,7 @@ def heats(model: Model, betas: NDArray[np.float64]) -> NDArray[np.float32]:
     """A row for each of `betas`, which `heat_of` reads."""
     degree = 2 * len(model.graph.edges) / model.graph.n_sites
     # When hot, Metropolis would flip nearly every two-state spin, which changes little.
-    coupling = np.abs(agreement(model)).mean() / 2 if degree else 0.0
+    coupling = np.abs(model.agreement).mean() / 2 if degree else 0.0
     cold = np.minimum(betas * coupling * max(degree - 1, 1), 10)
     restraint = LEAST_RESTRAINT + HOT_RESTRAINT * (model.states == 2) * np.exp(-(cold**6))
     rise = 2 * model.coupling.sum() * (2 * np.arange(TABLE) - degree)

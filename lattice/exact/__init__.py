@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..models import Ising, Model
+from ..models import Model
 from . import elimination, kaufman
 
 COMPLEX_STEP = 1e-40
@@ -48,13 +48,9 @@ def _log_z(model: Model, beta: complex) -> complex:
     if not _is_plain_torus(model):
         return elimination.log_z(model, beta)
     rows, cols = model.graph.shape
-    coupling = float(model.coupling)
-    # What the better state of a bond gains over the worse, and its own −H.
-    if isinstance(model, Ising):
-        gain, best = 2 * abs(coupling), abs(coupling)
-    else:
-        gain, best = abs(coupling), max(coupling, 0)
-    return kaufman.log_z(rows, cols, beta * gain / 2) + beta * best * model.graph.n_edges
+    agreement = float(model.agreement)
+    ground = model.offset + max(agreement, 0) * model.graph.n_edges  # its −H
+    return kaufman.log_z(rows, cols, beta * abs(agreement) / 2) + beta * ground
 
 
 def _is_plain_torus(model: Model) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..models import Model, Potts
+from ..models import Model
 from . import ordering
 
 MAX_SITES = 2**18
@@ -27,9 +27,10 @@ class Factor(NamedTuple):
 def log_z(model: Model, beta: complex) -> complex:
     """log Z of `model` at `beta`, which may have a tiny imaginary part."""
     order, couplings = _plan(model)
-    bond, fields = _energy_tables(model)
+    bond = np.eye(model.states)
+    fields = np.broadcast_to(model.field_table, (model.graph.n_sites, model.states))
     waiting: dict[int, list[Factor]] = defaultdict(list)  # by the first of their sites
-    total = 0j
+    total = beta * model.offset
     for site, original in enumerate(order):
         row = slice(*couplings.indptr[site : site + 2])
         factors = [Factor((site,), beta * fields[original])]
@@ -47,7 +48,7 @@ def _plan(model: Model) -> tuple[ordering.Order, sparse.csr_array]:
     """The order of the sites, and in that numbering the couplings from each to later ones."""
     graph = model.graph
     if graph.n_sites <= MAX_SITES and model.states**2 <= ordering.MAX_TABLE:
-        strengths = np.broadcast_to(model.coupling, graph.n_edges)
+        strengths = np.broadcast_to(model.agreement, graph.n_edges)
         one_way = sparse.csr_array((strengths, tuple(graph.edges.T)), shape=(graph.n_sites,) * 2)
         couplings = one_way + one_way.T  # repeated bonds add up, and zeros drop out
         order = ordering.cheapest(graph, couplings, model.states)
@@ -57,15 +58,6 @@ def _plan(model: Model) -> tuple[ordering.Order, sparse.csr_array]:
         f"no exact method serves {model}: it takes a periodic square Ising model with one coupling "
         "and no field, or a graph that is small, a tree or a narrow strip"
     )
-
-
-def _energy_tables(model: Model) -> tuple[NDArray[Any], NDArray[np.float64]]:
-    """−H of a unit bond as [state, state], and of the field as [site, state]."""
-    if isinstance(model, Potts):
-        bond, fields = np.eye(model.states), model.field_table
-    else:
-        bond, fields = np.outer(model.values, model.values), model.field[..., None] * model.values
-    return bond, np.broadcast_to(fields, (model.graph.n_sites, model.states))
 
 
 def _sum_out_first(factors: list[Factor]) -> Factor:

@@ -13,7 +13,7 @@ from ..runtime.blocks import LANES
 from ..runtime.jit import kernel
 from ..runtime.streams import fork
 from ..runtime.threads import Workers
-from . import clusters, tempering, terms
+from . import clusters, tempering
 from .clusters import cluster_sweep
 from .tempering import tempering_sweep
 
@@ -82,7 +82,7 @@ class Chains:
     def start(self, count: int) -> State:
         """`count` chains, disordered and ordered in turn, so that metastability shows."""
         values, sites, rungs = self.model.values, self.model.graph.n_sites, self.moves.rungs
-        favoured = terms.field_table(self.model).sum(axis=0).argmax()
+        favoured = self.model.field_table.sum(axis=0).argmax()
         spins = np.empty((count, sites), values.dtype)
         for chain, key in enumerate(streams.derive(self.seed, np.arange(count), START)):
             if chain % 2:

@@ -22,18 +22,16 @@ from ..runtime.lanes import bit_mask
 from ..runtime.streams import fork, lane_bits, lane_uniform
 from ..runtime.threads import Workers
 from . import terms
-from .components import QUEUE, WORD, connect, flatten
+from .components import QUEUE, connect
+from .edges import TILE, Edges, by_block, compare_ends, list_edges
 from .noise import below, lane_keys
 from .terms import state_of
-
-TILE = 1024  # edges whose ends are compared at a time
-NO_EDGE = -1  # no two spins differ by this pattern
 
 
 class Clusters(NamedTuple):
     """A model as the sweep reads it. Tables of edges are [block, lane], or one row if uniform."""
 
-    ends: NDArray[np.uint32]  # of edge e, at 2e and 2e + 1
+    edges: Edges
     threshold: NDArray[np.uint32]  # 2³² times the chance that a satisfied edge is bonded
     opposed: NDArray[Any]  # all bits set where the coupling is negative
     field: NDArray[np.float64]  # β times `terms.field_table`
@@ -82,7 +80,7 @@ def sweep(model: Model, spins: NDArray[Any], keys: NDArray[np.uint64], workers: 
 
 def prepare(model: Model) -> Clusters:
     """The tables for sweeps of `model`."""
-    agreement, dtype = terms.agreement(model), model.values.dtype
+    agreement, dtype = model.agreement, model.values.dtype
     chance = -np.expm1(-model.beta * np.abs(agreement))
     if model.states == 2:
         swaps = model.values[:1] ^ model.values[1:]
@@ -91,9 +89,9 @@ def prepare(model: Model) -> Clusters:
     else:
         swaps = np.zeros(1, dtype)
     return Clusters(
-        ends=model.graph.edges.reshape(-1).view(np.uint32),
-        threshold=_in_blocks(np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)),
-        opposed=_in_blocks(-(agreement < 0).astype(dtype)),
+        edges=list_edges(model.graph),
+        threshold=by_block(np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)),
+        opposed=by_block(-(agreement < 0).astype(dtype)),
         field=model.beta * terms.field_table(model),
         swaps=swaps,
         states=model.states,
@@ -102,22 +100,16 @@ def prepare(model: Model) -> Clusters:
 
 def allocate(clusters: Clusters, sites: int) -> Scratch:
     """Working memory for sweeps of this many sites."""
-    blocks, words = count_blocks(sites), -(-len(clusters.ends) // (2 * WORD))
+    blocks = count_blocks(sites)
     return Scratch(
         halves=np.empty((2, LANES), np.uint32),
-        difference=np.empty((TILE // LANES, LANES), clusters.swaps.dtype),
-        bonds=np.zeros(words * WORD // LANES, np.uint16),
+        difference=np.empty((TILE, LANES), clusters.swaps.dtype),
+        bonds=np.zeros_like(clusters.edges.in_step),
         parent=np.empty(sites, np.uint32),
         queue=np.empty(QUEUE, np.uint32),
         change=np.zeros((blocks, LANES), clusters.swaps.dtype),
         gain=np.zeros((blocks if len(clusters.field) else 0, LANES)),
     )
-
-
-def _in_blocks(by_edge: NDArray[Any]) -> NDArray[Any]:
-    if by_edge.ndim == 0:
-        return np.full((1, LANES), by_edge)
-    return np.pad(by_edge, (0, -len(by_edge) % LANES)).reshape(-1, LANES)
 
 
 @borrowing_formula
@@ -169,7 +161,7 @@ def cluster_sweep(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) ->
     stream = lane_keys(key, scratch.halves)
     swap = pairing(key, clusters.swaps)
     _draw_bonds(spins, stream, swap, clusters, scratch)
-    connect(clusters.ends, scratch.bonds.view(np.uint64), scratch.parent, scratch.queue)
+    connect(clusters.edges, scratch.bonds, scratch.parent, scratch.queue)
     # Every site draws a change, which is cheap in lanes. Those of the roots are the ones used.
     _propose(spins, stream, swap, clusters, scratch)
     if len(clusters.field):
@@ -185,18 +177,10 @@ def cluster_sweep(spins: Any, key: Any, clusters: Clusters, scratch: Scratch) ->
 def _draw_bonds(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scratch) -> None:
     """Set the bit of each bonded edge."""
     threshold, opposed = clusters.threshold, clusters.opposed
-    pairs = clusters.ends.view(np.uint64)  # both ends in one load
     tile, bonds = scratch.difference, scratch.bonds
-    difference, edges = tile.ravel(), len(pairs)
-    for first in range(0, edges, TILE):
-        count = min(TILE, edges - first)
-        for edge in range(np.uint64(count)):
-            pair = pairs[np.uint64(first) + edge]
-            difference[edge] = spins[np.uint32(pair)] ^ spins[pair >> np.uint64(32)]
-        for spare in range(count, count + -count % LANES):
-            difference[spare] = NO_EDGE
-        for part in range((count + LANES - 1) // LANES):
-            block = first // LANES + part
+    for first in range(0, len(bonds), TILE):
+        for part in range(compare_ends(spins, clusters.edges, first, tile)):
+            block = first + part
             row = min(block, len(threshold) - 1)
             wanted, chance = load(opposed, row) & swap, load(threshold, row)
             bonds[np.uint64(block)] = bit_mask(
@@ -219,9 +203,8 @@ def _weigh(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scra
     """Cancel the changes that the field refuses."""
     parent, field = scratch.parent, clusters.field
     change, gain = scratch.change.ravel(), scratch.gain.ravel()
-    flatten(parent)
     for site in range(np.uint64(len(spins))):
-        root = parent[site]
+        parent[site] = root = parent[parent[site]]  # parents come first, and have their roots
         gain[root] += field_gain(field, site, spins[site], change[root])
     for block in range(len(scratch.change)):
         accepted = accepts(load(scratch.gain, block), swap, stream, block)

@@ -8,41 +8,45 @@ Indices are unsigned, which spares Numba's check for negative ones.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe import numbers
 
 from ..runtime.jit import formula
+from ..runtime.lanes import bit_mask
+from .edges import ONE, TWO, WORD, Edges, at_ends, next_edge
 
-WORD = 64
 BACKLOG = 512  # sites, in pairs, that may wait to be joined
 QUEUE = BACKLOG + 2 * WORD + 2  # the room that they need
-ONE, TWO = np.uint64(1), np.uint64(2)
-trailing_zeros: Any = numbers.trailing_zeros
 
 
 @formula
-def connect(ends: Any, bonds: Any, parent: Any, queue: Any) -> None:
+def connect(edges: Edges, bonds: Any, parent: Any, queue: Any) -> None:
     """Make `parent` a forest with one tree for each component, in which parents come first.
 
-    Edge e is bonded if bit e of `bonds` is set, and joins `ends[2e]` to `ends[2e + 1]`.
+    Edge e is bonded if bit e of `bonds` is set.
     """
+    ends, words = edges.ends, bonds.view(np.uint64)
     for site in range(len(parent)):
         parent[site] = site
     # Hanging each site under any one bonded site before it accounts for most of the bonds.
-    for word in range(len(bonds)):
-        bits = bonds[word]
+    for word in range(len(words)):
+        bits = words[word]
         while bits:
-            one, other, bits = _next_bond(ends, word, bits)
+            one, other, bits = next_edge(ends, word, bits)
             parent[max(one, other)] = min(one, other)
     flatten(parent)
+    for block in range(len(bonds)):  # most bonds now lie within a tree, and can be dropped
+        in_step = edges.in_step[block]
+        if in_step:
+            ones, others = at_ends(parent, ends, block)
+            bonds[block] = bonds[block] & ~(bit_mask(ones == others) & in_step)
     waiting = np.uint64(0)
-    for word in range(len(bonds)):
-        bits = bonds[word]
+    for word in range(len(words)):
+        bits = words[word]
         while bits:
-            one, other, bits = _next_bond(ends, word, bits)
+            one, other, bits = next_edge(ends, word, bits)
             one, other = parent[one], parent[other]
             queue[waiting], queue[waiting + ONE] = one, other
             waiting += TWO * np.uint64(one != other)
-        while waiting > (BACKLOG if word < len(bonds) - 1 else 0):
+        while waiting > (BACKLOG if word < len(words) - 1 else 0):
             waiting = _climb(parent, queue, waiting)
 
 
@@ -51,13 +55,6 @@ def flatten(parent: Any) -> None:
     """Point every site at its root."""
     for site in range(np.uint64(len(parent))):
         parent[site] = parent[parent[site]]
-
-
-@formula
-def _next_bond(ends: Any, word: int, bits: Any) -> Any:
-    """The ends of the first bond in `bits`, and the bits without it."""
-    at = TWO * (np.uint64(word * WORD) + trailing_zeros(bits))
-    return ends[at], ends[at + ONE], bits & (bits - ONE)
 
 
 @formula

@@ -121,7 +121,7 @@ def _plant(forest: Forest, clusters: Clusters, turn: Turn) -> None:
 @Loop
 def _bond(forest: Forest, clusters: Clusters, turn: Turn) -> None:
     """Draw the bonds, and join the clusters at their ends."""
-    ends, dtype = clusters.ends, clusters.swaps.dtype.type
+    ends, dtype = clusters.edges.ends, clusters.swaps.dtype.type
     for group in own_groups(len(forest.spins)):
         for place in own_items(len(ends) // 2 << turn.shift):
             edge, lane, key = _locate(turn, group, place)

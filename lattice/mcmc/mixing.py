@@ -1,54 +1,21 @@
-"""What is measured on each draw, and what those series say about the chains."""
+"""What the measurements of the draws say about the chains."""
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..diagnostics import MIN_DRAWS, autocorrelation_time, r_hat
-from ..models import Model
-from ..runtime.threads import Workers
 from .chains import Schedule
+from .gauges import Series
 
-Series = dict[str, NDArray[np.float64]]  # each [chain, draw]
-
-CHUNK_SITES = 2**18  # measured at a time; fixed, so that rounding does not depend on the threads
-HUGE_SITES = 2**23  # larger samples are measured on one thread, to save memory
 MIN_SAMPLES = 32  # fewer say nothing about mixing
 MIN_TIMES = 20  # autocorrelation times that correlated chains must last
 BURN_IN_TIMES = 4  # autocorrelation times that must pass before the first draw
 MAX_R_HAT = 1.05
 RARE_EXCITATION = 15  # the βH by which one draw of a cold, all but constant chain may stand out
 FALSE_ALARM = 1e-4  # the chance that independent draws are said to disagree
-
-
-def observe(model: Model, spins: NDArray[Any], workers: Workers) -> Series:
-    """The energy, magnetisation and overlap of `spins` [chain, draw, site].
-
-    The overlap is with the next chain, beyond chance and without its sign. It sees a glass that
-    is frozen in different states of much the same energy.
-    """
-    chains, draws, sites = spins.shape
-    flat, size = spins.reshape(-1, sites), max(1, CHUNK_SITES // sites)
-    measured = np.empty((3, len(flat)))
-
-    def share(first: int, last: int) -> None:
-        for start in range(first * size, last * size, size):
-            own = flat[start : start + size]
-            rows = start + np.arange(len(own))
-            agreeing = (own == flat[(rows + draws) % len(flat)]).sum(axis=1, dtype=np.int32)
-            overlap = np.abs(agreeing - sites / model.states)
-            measured[:, rows] = model.energy(own), model.magnetization(own), overlap
-
-    chunks = -(-len(flat) // size)
-    if sites > HUGE_SITES:
-        share(0, chunks)
-    else:
-        workers.launch(share, chunks, CHUNK_SITES)
-    names = ("energy", "magnetization", "overlap")
-    return dict(zip(names, measured.reshape(3, chains, draws), strict=True))
 
 
 def join(parts: Iterable[Series]) -> Series:

@@ -11,6 +11,7 @@ from ..runtime.blocks import LANES
 from ..runtime.threads import Workers
 from . import mixing, tempering, terms
 from .chains import Chains, Moves, Schedule, State
+from .gauges import Gauge
 
 EFFORT = 2**35  # the cap on the pilot, and on thinning, in `Moves.work`: a minute or two of CPU
 LEAST_SWEEPS = 2048  # a large lattice gets this many of the cheapest sweeps, whatever the cap
@@ -74,12 +75,12 @@ class Trial:
         chains = Chains(self.model, self.moves, self.seed, self.workers)
         if not self.state.arrays:
             self.state = chains.start(self.count)
-        stride = max(1, self.window // WINDOW_DRAWS)
+        gauge, stride = Gauge(self.model, self.workers), max(1, self.window // WINDOW_DRAWS)
         parts, told = [], self.state.sweeps
         for spins in chains.batches(
             self.state, Schedule(self.window, stride, self.window // stride)
         ):
-            parts.append(mixing.observe(self.model, spins, self.workers))
+            parts.append(gauge.observe(spins))
             tick(self.state.sweeps - told)
             told = self.state.sweeps
         tau, spread = mixing.slowest(mixing.join(parts))

@@ -30,7 +30,7 @@ def workers_for(model: Model, request: Request, device: str, threads: int) -> Wo
     burn_in = USUAL_BURN_IN if request.burn_in is None else request.burn_in
     sweeps = burn_in + request.draws * (request.thin or USUAL_THIN)
     site_bytes = chains * (SITE_BYTES + FIELD_BYTES * bool(model.field.any()))
-    tables = EDGE_BYTES * graph.n_edges + terms.field_table(model).nbytes
+    tables = EDGE_BYTES * graph.n_edges + model.field_table.nbytes
     demand = devices.Demand(
         twins="lattice.mcmc.cuda",
         what=f"{chains:,} chains of {graph.n_sites:,} sites",

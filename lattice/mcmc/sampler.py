@@ -13,6 +13,7 @@ from ..runtime.progress import progress_bar
 from ..runtime.threads import resolve_threads
 from . import mixing, placement
 from .chains import Chains, Moves, Schedule, State
+from .gauges import Gauge, Series
 from .pilot import Plan, Request, make_plan, usual_chains
 
 MAX_SWEEPS = 2**62  # a chain's sweeps are counted in 64 bits
@@ -100,13 +101,13 @@ def _perform(
             with progress_bar("pilot", progress, None) as bar:
                 (plan, state), parts = make_plan(model, request, workers, bar.update), []
         runner, schedule = Chains(model, plan.moves, plan.seed, workers), plan.schedule
-        state = state or runner.start(plan.chains)
+        state, gauge = state or runner.start(plan.chains), Gauge(model, workers)
         with progress_bar("sweeps", progress, schedule.sweeps, done=state.sweeps) as bar:
             for batch in runner.batches(state, schedule):
                 if batch.size:
                     for chain, draws in enumerate(batch):
                         spins.write((chain, schedule.drawn(state.sweeps) - len(draws)), draws)
-                    parts.append(mixing.observe(model, batch, workers))
+                    parts.append(gauge.observe(batch))
                 if kept.due():
                     kept.keep("chains", _checkpoint(plan, state, parts))
                 bar.update(state.sweeps - bar.n)
@@ -116,12 +117,12 @@ def _perform(
     )
 
 
-def _checkpoint(plan: Plan, state: State, parts: list[mixing.Series]) -> dict[str, Any]:
+def _checkpoint(plan: Plan, state: State, parts: list[Series]) -> dict[str, Any]:
     arrays = journal.nest(state=state.arrays, series=mixing.join(parts) if parts else {})
     return arrays | {"plan": json.dumps(plan), "sweeps": state.sweeps}
 
 
-def _restore(saved: journal.Arrays) -> tuple[Plan, State | None, list[mixing.Series]]:
+def _restore(saved: journal.Arrays) -> tuple[Plan, State | None, list[Series]]:
     plan = Plan(*json.loads(str(saved["plan"])))
     plan = plan._replace(schedule=Schedule(*plan.schedule), moves=Moves(*plan.moves))
     series = journal.part(saved, "series")
@@ -147,7 +148,7 @@ def _require_room(model: Model, request: Request, output: store.StrPath | None) 
         limits.require_memory(memory, what, "lower samples or chains")
 
 
-def assemble(model: Model, plan: Plan, spins: NDArray[Any], series: mixing.Series) -> xr.Dataset:
+def assemble(model: Model, plan: Plan, spins: NDArray[Any], series: Series) -> xr.Dataset:
     """The Dataset of `spins` [chain, draw, site], with its settings and its verdict."""
     burn_in, thin, draws = plan.schedule
     dataset = datasets.from_spins(spins, model, series).assign_attrs(

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..models import Model
 from ..runtime.blocks import LANES, cast, count_blocks, load, store
 from ..runtime.jit import formula
-from ..runtime.streams import fork, lane_bits, lane_uniform
+from ..runtime.streams import fork, lane_bits, lane_uniform, uniforms
 from . import terms
 from .noise import below, lane_keys
 
@@ -55,7 +55,7 @@ def prepare(model: Model, rungs: int) -> Ladder:
     betas = beta_at(np.linspace(distance, max(0, distance - SPACING * (rungs - 1)), rungs))
     betas[0] = model.beta
     start, neighbours, edge = model.graph.adjacency
-    agreement = np.broadcast_to(terms.agreement(model).astype(np.float32), model.graph.n_edges)
+    agreement = np.broadcast_to(model.agreement.astype(np.float32), model.graph.n_edges)
     field = terms.field_table(model).astype(np.float32)
     return Ladder(betas, start, neighbours, agreement[edge], field, model.values)
 
@@ -73,9 +73,9 @@ def _distance(model: Model) -> tuple[float, Callable[..., Any]]:
     The energy's standard deviation σ is known at β = 0, and falls as √(n·c)/β in the cold, with c
     the specific heat. Joining the two as 1/σ² = 1/σ(0)² + β²/(n·c) needs no run to tune the ladder.
     """
-    graph, share, table = model.graph, 1 / model.states, terms.field_table(model)
-    squares = np.broadcast_to(terms.agreement(model) ** 2, graph.n_edges).sum()
-    field_variance = graph.n_sites * table.var(axis=1).mean() if len(table) else 0
+    graph, share, table = model.graph, 1 / model.states, model.field_table
+    squares = np.broadcast_to(model.agreement**2, graph.n_edges).sum()
+    field_variance = graph.n_sites * table.var(axis=1).mean()
     hot = math.sqrt(squares * share * (1 - share) + field_variance) or 1.0
     cold = math.sqrt(graph.n_sites * SPECIFIC_HEAT)
     return cold * math.asinh(model.beta * hot / cold), lambda d: cold / hot * np.sinh(d / cold)
@@ -151,5 +151,5 @@ def _trade(slots: Any, key: Any, betas: Any, energy: Any) -> None:
         for rung in range(parity, len(slots) - 1, 2):
             cold, hot = slots[rung], slots[rung + 1]
             gain = (betas[rung] - betas[rung + 1]) * (energy[cold] - energy[hot])
-            if (fork(key, rung) >> np.uint64(11)) * 2.0**-53 < math.exp(gain):
+            if uniforms(fork(key, rung)) < math.exp(gain):
                 slots[rung], slots[rung + 1] = hot, cold

@@ -1,22 +1,17 @@
-"""Both models in the one form that the moves use: −H = Σ K·[s = s'] + Σ h_i(s_i) + a constant."""
+"""A model's field as the moves read it, and whether its terms compete."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models import Model, Potts
+from ..models import Model
 from ..runtime.jit import formula
 
 
-def agreement(model: Model) -> NDArray[np.float64]:
-    """K, by which H is lower where the ends of an edge agree: one number, or one for each edge."""
-    return model.coupling if isinstance(model, Potts) else 2 * model.coupling
-
-
 def field_table(model: Model) -> NDArray[np.float64]:
-    """h as [site, state]. It has one row if all sites share it, and none if there is no field."""
-    table = model.field_table if isinstance(model, Potts) else np.outer(model.field, model.values)
+    """`model.field_table`, with no row if there is no field."""
+    table = model.field_table
     return table if table.any() else table[:0]
 
 
@@ -28,6 +23,6 @@ def state_of(spin: Any) -> Any:
 
 def may_be_frustrated(model: Model) -> bool:
     """False if one state on all sites satisfies every coupling and every field."""
-    table = field_table(model)
+    table = model.field_table
     favoured_everywhere = (table == table.max(axis=1, keepdims=True)).all(axis=0)
     return bool((model.coupling < 0).any() or not favoured_everywhere.any())

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-import lattice
 from lattice.mcmc import terms
 from lattice.models import Model
 from lattice.runtime.blocks import LANES, cast, load
@@ -20,15 +19,11 @@ def _measure(model: Model, spins: Any, card: Card) -> Measures:
     totals = np.zeros((len(spins), model.states + 1, LANES))
     card.run(_tally, teams(len(spins)), spins, card.once(_tables, model), totals)
     counts, energy = totals[:, :-1], -totals[:, -1].ravel()
-    if isinstance(model, lattice.Potts):
-        ordered = (model.states * counts.max(axis=1) - model.graph.n_sites) / (model.states - 1)
-        return Measures(energy, ordered.ravel())
-    constant = np.broadcast_to(model.coupling, model.graph.n_edges).sum()
-    return Measures(energy + constant, (model.values @ counts).ravel())
+    return Measures(energy - model.offset, model.order(counts.swapaxes(1, 2)).ravel())
 
 
 def _tables(model: Model) -> tuple[Any, ...]:
-    agreement = np.reshape(terms.agreement(model), -1)
+    agreement = np.reshape(model.agreement, -1)
     return model.graph.edges, agreement, terms.field_table(model), model.values
 
 

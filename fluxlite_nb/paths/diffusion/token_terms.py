@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.models import Model, Potts
+from lattice.models import Model
 
 from ...kernels.jumps import Neighbourhood
 from ...kernels.tokens import Table, potts_terms
@@ -97,14 +97,10 @@ class LogWeight(NamedTuple):
 def log_weight(model: Model, state: State, name: str) -> LogWeight:
     """Of the tokens in `state`, where it keeps its tables under `name`."""
     x, graph, links = state["tokens"], model.graph, model.graph.adjacency
-    coupling = model.beta * np.broadcast_to(model.coupling, graph.n_edges)[links.edge]
-    if isinstance(model, Potts):
-        field, offset = model.field_table, 0.0
-    else:  # s·s' = 2·[s = s'] − 1
-        field, offset = model.field[..., None] * model.values, coupling.sum() / 2
-        coupling = 2 * coupling
+    coupling = model.beta * np.broadcast_to(model.agreement, graph.n_edges)[links.edge]
+    field, offset = model.field_table, model.beta * model.offset
     totals, values = potts_terms(links, coupling, model.states, x)
-    bonds = Term(totals - offset, keep(state, f"{name}_bonds", Table.of(values, np.arange(len(x)))))
+    bonds = Term(totals + offset, keep(state, f"{name}_bonds", Table.of(values, np.arange(len(x)))))
     if not field.any():
         return LogWeight(bonds, bonds)
     field = model.beta * np.broadcast_to(field, (graph.n_sites, model.states))

@@ -34,3 +34,21 @@ CASES = {
     "potts glass": Potts(lattice.square(2), 1, 5, _rng.normal(size=8), _rng.normal(size=(4, 5))),
     "potts of 130 states": Potts(lattice.chain(2, periodic=False), 4, 130, field=0.5),
 }
+
+LARGER_RNG = np.random.default_rng(1)
+TORUS = lattice.square(45, 37)  # several tiles of edges, and no whole number of words or blocks
+SHUFFLED = lattice.Graph(
+    LARGER_RNG.permutation(LARGER_RNG.permutation(TORUS.n_sites)[TORUS.edges]), TORUS.n_sites
+)
+LARGER = {
+    "critical": lattice.Ising(TORUS, 0.44),
+    "honeycomb strip": lattice.Ising(lattice.honeycomb(3, 41, periodic=False), 0.7),
+    "long ring": lattice.Ising(lattice.chain(1024), 2),
+    "frozen": lattice.Ising(TORUS, 30),
+    "shuffled": lattice.Ising(SHUFFLED, 0.6),
+    "star": lattice.Ising(lattice.Graph([(i, 2000) for i in range(2000)], 2001), 2),
+    "large glass": lattice.Ising(
+        TORUS, 0.5, LARGER_RNG.normal(size=TORUS.n_edges), LARGER_RNG.normal(size=1665)
+    ),
+    "large potts": lattice.Potts(lattice.cubic(9, periodic=False), 0.6, 3, field=0.01),
+}

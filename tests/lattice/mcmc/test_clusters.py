@@ -1,25 +1,12 @@
 import numpy as np
 import pytest
 
-import lattice
 from lattice.mcmc import clusters
 from lattice.runtime.streams import derive
 from lattice.runtime.threads import Workers
 from tests import truth
 from tests.lattice.mcmc import twins
-from tests.lattice.mcmc.cases import CASES
-
-RNG = np.random.default_rng(1)
-GRID = lattice.square(45, 37)  # several tiles of edges, and no whole number of words or blocks
-SHUFFLED = lattice.Graph(RNG.permutation(RNG.permutation(GRID.n_sites)[GRID.edges]), GRID.n_sites)
-LARGER = {
-    "critical": lattice.Ising(GRID, 0.44),
-    "frozen": lattice.Ising(GRID, 30),
-    "shuffled": lattice.Ising(SHUFFLED, 0.6),
-    "star": lattice.Ising(lattice.Graph([(i, 2000) for i in range(2000)], 2001), 2),
-    "large glass": lattice.Ising(GRID, 0.5, RNG.normal(size=GRID.n_edges), RNG.normal(size=1665)),
-    "large potts": lattice.Potts(lattice.cubic(9, periodic=False), 0.6, 3, field=0.01),
-}
+from tests.lattice.mcmc.cases import CASES, LARGER
 
 
 def swept(model, spins, step, threads=1):
@@ -51,7 +38,7 @@ def test_sweeps_keep_the_law(name):
 
 def test_threads_do_not_change_a_sweep():
     model = LARGER["large glass"]
-    spins = np.ones((101, GRID.n_sites), np.int8)
+    spins = np.ones((101, model.graph.n_sites), np.int8)
     np.testing.assert_array_equal(swept(model, spins, 0), swept(model, spins, 0, threads=4))
 
 
