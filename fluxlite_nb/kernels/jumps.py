@@ -36,7 +36,7 @@ class Step(NamedTuple):
     """The numbers of one step."""
 
     theta: NDArray[np.float32]
-    """[particle, basis], or in a `Work` [1, basis, lane]."""
+    """[particle, basis], or in a `Work` [basis, 1, lane]."""
     source: NDArray[np.float32]
     """[particle], or in a `Work` [1, lane]."""
     gamma: np.float32
@@ -73,7 +73,7 @@ class Work(NamedTuple):
 
 @kernel
 def _make_work(step: Step, others: int) -> Work:
-    theta = np.empty((1, step.theta.shape[1], LANES), np.float32)
+    theta = np.empty((step.theta.shape[1], 1, LANES), np.float32)
     source = np.empty((1, LANES), np.float32)
     return Work(
         np.empty((LANES, 3), np.uint32),
@@ -93,7 +93,7 @@ def _begin(x: Any, step: Step, block: int, work: Work) -> int:
     for lane in range(LANES):
         work.step.source[0, lane] = step.source[work.seats[lane, 0]]
         for basis in range(step.theta.shape[1]):
-            work.step.theta[0, basis, lane] = step.theta[work.seats[lane, 0], basis]
+            work.step.theta[basis, 0, lane] = step.theta[work.seats[lane, 0], basis]
     return used
 
 
