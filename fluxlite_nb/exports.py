@@ -36,7 +36,7 @@ def to_arviz(
     except ImportError:
         raise ImportError("to_arviz needs ArviZ: pip install arviz") from None
 
-    result = one_result(result)
+    result = cells.one_result(result)
     chains, weight = result.sizes["chain"], cells.weights(result)
     if draws is None:
         even = np.ptp(weight) == 0
@@ -48,7 +48,7 @@ def to_arviz(
     }
     names = [name for name in PER_DRAW if name in result]
     if spins or not names:
-        names.append(samples_of(result).name)
+        names.append(cells.samples_of(result).name)
     posterior = xr.Dataset(
         {name: result.variables[name].compute().isel(at) for name in names},
         {"chain": np.arange(chains), "draw": np.arange(draws)},
@@ -70,40 +70,3 @@ def resampled(result: xr.Dataset, count: int, rng: streams.Seed = 0) -> tuple[ND
     offset = np.random.default_rng(streams.resolve_seed(rng)).uniform(1e-6, 1 - 1e-6)
     chosen = systematic(weight.ravel()[order], offset, count)
     return np.unravel_index(order.ravel()[chosen], weight.shape)
-
-
-def one_result(result: Any) -> xr.Dataset:
-    """`result`, which must be one run or reference and no whole sweep."""
-    result = cells.checked("result", result)
-    if dims := cells.sweep_dims(result):
-        raise ValueError(f"result is a sweep: select one cell, with .sel({dims[0]}=…)")
-    return unpadded(result)
-
-
-def unpadded(cell: xr.Dataset) -> xr.Dataset:
-    """One cell of a sweep at its own size. Any other result is left as it is."""
-    if "failed" not in cell:
-        return cell
-    if cell["failed"]:
-        raise ValueError(f"this cell of the sweep failed, with {cell['error'].item()}")
-    filled = [cell[name].notnull() for name in ("weight", "ess", "frame_step") if name in cell]
-    for name in {"spins", "tokens"}.intersection(cell):
-        first = cell[name].isel(chain=0, draw=0, missing_dims="ignore")
-        filled.append(first != np.iinfo(first.dtype).min)
-    kept = {
-        dim: np.flatnonzero(mask.any(set(mask.dims) - {dim}))
-        for mask in filled
-        if mask.any()
-        for dim in mask.dims
-    }
-    cell = cell.set_coords([name for name in cell if str(name).startswith("frame_")]).isel(kept)
-    blank = [name for name, v in cell.items() if v.dtype.kind == "f" and v.isnull().all()]
-    return cell.drop_vars(blank)
-
-
-def samples_of(result: xr.Dataset) -> Any:
-    """The spins, or the tokens."""
-    for name in ("spins", "tokens"):
-        if name in result:
-            return result[name]
-    raise ValueError("result holds no spins or tokens: in a sweep, they need keep='all'")

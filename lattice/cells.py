@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .datasets import SAMPLE_DIMS
+from .graphs import Graph
 from .models import BATCH_SITES
 
 
@@ -31,6 +32,43 @@ def sweep_dims(result: xr.Dataset) -> list[Hashable]:
     return [dim for dim in result["weight"].dims if dim not in SAMPLE_DIMS]
 
 
+def one_result(result: Any) -> xr.Dataset:
+    """`result`, which must be one run or reference and no whole sweep."""
+    result = checked("result", result)
+    if dims := sweep_dims(result):
+        raise ValueError(f"result is a sweep: select one cell, with .sel({dims[0]}=…)")
+    return unpadded(result)
+
+
+def unpadded(cell: xr.Dataset) -> xr.Dataset:
+    """One cell of a sweep at its own size. Any other result is left as it is."""
+    if "failed" not in cell:
+        return cell
+    if cell["failed"]:
+        raise ValueError(f"this cell of the sweep failed, with {cell['error'].item()}")
+    filled = [cell[name].notnull() for name in ("weight", "ess", "frame_step") if name in cell]
+    for name in {"spins", "tokens"}.intersection(cell):
+        first = cell[name].isel(chain=0, draw=0, missing_dims="ignore")
+        filled.append(first != np.iinfo(first.dtype).min)
+    kept = {
+        dim: np.flatnonzero(mask.any(set(mask.dims) - {dim}))
+        for mask in filled
+        if mask.any()
+        for dim in mask.dims
+    }
+    cell = cell.set_coords([name for name in cell if str(name).startswith("frame_")]).isel(kept)
+    blank = [name for name, v in cell.items() if v.dtype.kind == "f" and v.isnull().all()]
+    return cell.drop_vars(blank)
+
+
+def samples_of(result: xr.Dataset) -> Any:
+    """The spins, or the tokens."""
+    for name in ("spins", "tokens"):
+        if name in result:
+            return result[name]
+    raise ValueError("result holds no spins or tokens: in a sweep, they need keep='all'")
+
+
 def map_cells(
     result: xr.Dataset, measure: Callable[[xr.Dataset], Mapping[str, Any]], axes: Mapping[str, Any]
 ) -> xr.Dataset:
@@ -39,9 +77,10 @@ def map_cells(
     shape = tuple(result.sizes[dim] for dim in dims)
     cells = [measure(result.isel(dict(zip(dims, at, strict=True)))) for at in np.ndindex(shape)]
     shape += tuple(len(labels) for labels in axes.values())
+    blank = np.full(shape[len(dims) :], np.nan)
     found = {
-        name: ((*dims, *axes), np.reshape([cell[name] for cell in cells], shape))
-        for name in cells[0]
+        name: ((*dims, *axes), np.reshape([cell.get(name, blank) for cell in cells], shape))
+        for name in dict.fromkeys(name for cell in cells for name in cell)
     }
     kept = {key: c.variable for key, c in result.coords.items() if set(c.dims) <= set(dims)}
     return xr.Dataset(found, {**kept, **axes})
@@ -82,15 +121,17 @@ def n_sites(cell: xr.Dataset) -> int:
 
 
 def spin_batches(
-    cell: xr.Dataset, weight: NDArray[np.float64]
+    cell: xr.Dataset, graph: Graph, weight: NDArray[np.float64]
 ) -> Iterator[tuple[NDArray[Any], NDArray[np.float64]]]:
     """The samples whose `weight` is above 0, and those weights, read a few at a time."""
-    if "spins" not in cell:
+    held = [v for name, v in cell.variables.items() if str(name).startswith("spins")]
+    own = [variable for variable in held if set(variable.dims) == {*SAMPLE_DIMS, *graph.dims}]
+    if not own:
         raise ValueError("the Dataset has no variable 'spins'")
-    spins = cell["spins"].variable
-    size = max(1, BATCH_SITES // n_sites(cell))
+    spins = own[0].isel(dict(zip(graph.dims, map(slice, graph.shape), strict=True)))  # unpadded
+    size = max(1, BATCH_SITES // graph.n_sites)
     for chain in np.flatnonzero(weight.any(axis=1)):
         draws = np.flatnonzero(weight[chain])
         for part in np.split(draws, range(size, len(draws), size)):
-            batch = spins.isel(chain=chain, draw=part).transpose("draw", ...)
+            batch = spins.isel(chain=chain, draw=part).transpose("draw", *graph.dims)
             yield batch.values, weight[chain, part]

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from . import cells
-from .correlations import overlap_spectrum, potts_states
-from .datasets import graph_of, model_of
+from .correlations import overlaps, potts_states, power, require_spins
+from .datasets import graph_of, model_of, setting
 from .graphs import Graph, Lattice
+
+LONG_ROW = 384  # up to here, the products of all pairs in a row are cheaper than its FFT
 
 
 class Profile(NamedTuple):
@@ -39,7 +41,7 @@ def compare(result: xr.Dataset, reference: xr.Dataset) -> xr.Dataset:
         and the Wasserstein-2 distances `w2_energy` of the total H, `w2_magnetization` of the total
         M, and `w2_abs_magnetization` of |M|/n. If neither has a model there is no `w2_energy`.
     """
-    result, reference = cells.checked("result", result), cells.checked("reference", reference)
+    result, reference = require_spins("result", result), require_spins("reference", reference)
     swept = cells.sweep_dims(reference)
     for dim in swept:
         if dim not in result.coords or not result[dim].isin(reference[dim]).all():
@@ -47,6 +49,8 @@ def compare(result: xr.Dataset, reference: xr.Dataset) -> xr.Dataset:
 
     def measure(cell: xr.Dataset) -> dict[str, float]:
         other = reference.sel({dim: cell[dim].item() for dim in swept})
+        if not (cells.weights(cell).any() and cells.weights(other).any()):  # a cell that failed
+            return {"correlation_mse": math.nan}
         graph = _shared_graph(cell, other)
         return _distances(_profile(cell, other, graph), _profile(other, cell, graph))
 
@@ -57,8 +61,6 @@ def wasserstein_2(
     one: NDArray[Any], one_weight: NDArray[Any], other: NDArray[Any], other_weight: NDArray[Any]
 ) -> float:
     """The exact W₂ distance between two weighted sets of numbers, whose weights each sum to 1."""
-    if not len(one) or not len(other):
-        return math.nan
     # Both quantile functions are steps, so their gap is constant between the steps of either.
     orders = np.argsort(one), np.argsort(other)
     steps = np.cumsum(one_weight[orders[0]])[:-1], np.cumsum(other_weight[orders[1]])[:-1]
@@ -97,15 +99,15 @@ def _profile(cell: xr.Dataset, other: xr.Dataset, graph: Graph) -> Profile:
         for name in ("energy", "magnetization")
         if (totals := cells.per_draw(cell, name)) is not None
     }
-    if "energy" not in values and "model" in other.attrs:
+    if "energy" not in values and setting(other, "model") is not None:
         model = model_of(other)
-        energies = [model.energy(spins) for spins, _ in cells.spin_batches(cell, weight)]
-        values["energy"] = np.concatenate([[], *energies])
+        energies = [model.energy(spins) for spins, _ in cells.spin_batches(cell, graph, weight)]
+        values["energy"] = np.concatenate(energies)
     if "magnetization" in values:
         values["abs_magnetization"] = np.abs(values["magnetization"]) / graph.n_sites
     measure = _row_correlation if isinstance(graph, Lattice) else _edge_correlation
-    correlation = np.array(0.0 if live.any() else math.nan)
-    for spins, share in cells.spin_batches(cell, weight):
+    correlation = np.zeros(())
+    for spins, share in cells.spin_batches(cell, graph, weight):
         correlation = correlation + measure(spins, share, graph, potts_states(cell))
     return Profile(correlation, weight[live], values)
 
@@ -120,9 +122,19 @@ def _row_correlation(
     ]
     rows = spins[:, *inner]
     length = rows.shape[-1]
-    spectra = overlap_spectrum(rows.reshape(len(rows), -1, length), states, (2 * length,))
-    sums = fft.irfft(weight @ spectra.mean(axis=1))
-    return sums[1:length] / np.arange(length - 1, 0, -1)
+    sums = overlaps(_row_products, rows.reshape(len(rows), -1, length), weight, states)
+    return sums[1:] / np.arange(length - 1, 0, -1)
+
+
+def _row_products(rows: NDArray[np.float64], weight: NDArray[Any]) -> NDArray[Any]:
+    """Σ weight·x_i·x_(i+r) for each r, as a mean over the rows of [sample, row, i]."""
+    _, count, length = rows.shape
+    if length > LONG_ROW:
+        size = fft.next_fast_len(2 * length, real=True)
+        return fft.irfft(power(rows, weight, (size,)).mean(axis=0), size)[:length]
+    scaled = (rows * np.sqrt(weight / count)[:, None, None]).reshape(-1, length)
+    one, other = np.triu_indices(length)
+    return np.bincount(other - one, (scaled.T @ scaled)[one, other])
 
 
 def _edge_correlation(
@@ -130,8 +142,7 @@ def _edge_correlation(
 ) -> NDArray[np.float64]:
     """Σ weight·overlap on each edge."""
     q = states or 2
-    one, other = graph.edges.T
-    equal = sum(share * (x[one] == x[other]) for x, share in zip(spins, weight, strict=True))
+    equal = np.einsum("i,ij->j", weight, graph.agreeing(spins).view(np.int8))
     return (q * equal - weight.sum()) / (q - 1)
 
 

@@ -5,6 +5,7 @@ are equal, and 0 on average if they are random.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from . import cells
 from .datasets import graph_of, setting
 from .graphs import Lattice
 from .jackknife import Groups
+from .models import FEW_STATES
 
 Grid = NDArray[np.float64]
+Products = Callable[[Grid, Grid], Grid]
+"""From values [sample, ...] and their weights, sums of products of two sites' values."""
 STATISTICS = ["mean", "error"]
 
 
@@ -39,14 +43,14 @@ def correlation(result: xr.Dataset) -> xr.DataArray:
     graph = _lattice_of(result)
     steps = [np.arange(0 if graph.periodic else 1 - side, side) for side in graph.shape]
     # Zero padding keeps the far edges of an open lattice from meeting.
-    padded = tuple(side if graph.periodic else 2 * side for side in graph.shape)
+    padded = tuple(s if graph.periodic else fft.next_fast_len(2 * s, True) for s in graph.shape)
     pairs: Any = graph.n_sites
     if not graph.periodic:
         counts = [side - abs(step) for side, step in zip(graph.shape, steps, strict=True)]
         pairs = np.prod(np.meshgrid(*counts, indexing="ij"), axis=0)
 
     def mean_of(cell: xr.Dataset, weight: Grid) -> Grid:
-        return _overlap_sums(cell, weight, padded)[np.ix_(*steps)] / pairs
+        return _overlap_sums(cell, graph, weight, padded)[np.ix_(*steps)] / pairs
 
     axes = {f"d_{dim}": step for dim, step in zip(graph.dims, steps, strict=True)}
     return _with_errors(result, mean_of, axes).rename("correlation")
@@ -70,46 +74,61 @@ def structure_factor(result: xr.Dataset) -> xr.DataArray:
     graph = _lattice_of(result)
 
     def mean_of(cell: xr.Dataset, weight: Grid) -> Grid:
-        return fft.fftn(_overlap_sums(cell, weight, graph.shape)).real / graph.n_sites
+        return fft.fftn(_overlap_sums(cell, graph, weight, graph.shape)).real / graph.n_sites
 
     waves = (2 * np.pi * np.arange(side) / side for side in graph.shape)
     axes = {f"k_{dim}": k for dim, k in zip(graph.dims, waves, strict=True)}
     return _with_errors(result, mean_of, axes).rename("structure_factor")
 
 
-def overlap_spectrum(spins: NDArray[Any], states: int | None, size: tuple[int, ...]) -> Grid:
-    """The real FFT of Σ_x overlap(x, x + d) over the last axes, padded to `size`.
+def overlaps(products: Products, spins: NDArray[Any], weight: Grid, states: int | None) -> Grid:
+    """Σ weight·`products` over samples, with the overlap of two sites in place of their product.
 
     `states` is the q of Potts spins, or None for spins ±1.
     """
-
-    def power(values: NDArray[Any]) -> Grid:
-        transform = fft.rfftn(values.astype(np.float64), size)
-        return transform.real**2 + transform.imag**2
-
     if states is None:
-        return power(spins)
-    equal = sum(power(spins == state) for state in np.unique(spins))
-    return (states * equal - power(np.ones(spins.shape[-len(size) :]))) / (states - 1)
+        return products(spins.astype(np.float64), weight)
+    held = range(states) if states <= FEW_STATES else np.unique(spins)
+    equal = sum(products((spins == state).astype(np.float64), weight) for state in held)
+    everywhere = products(np.ones((1, *spins.shape[1:])), weight.sum(keepdims=True))
+    return (states * equal - everywhere) / (states - 1)
+
+
+def power(values: Grid, weight: Grid, size: tuple[int, ...]) -> Grid:
+    """Σ weight·|FFT|² over the first axis. The FFT is real, over the last axes padded to `size`."""
+    parts = fft.rfftn(values, size).view(np.float64)
+    squares = np.tensordot(weight, np.square(parts, out=parts), axes=1)
+    return squares[..., ::2] + squares[..., 1::2]
 
 
 def potts_states(cell: xr.Dataset) -> int | None:
     """The q of a Potts result, or None for spins ±1."""
     states = setting(cell, "states")
-    return None if states is None or cell.attrs.get("model") == "ising" else int(states)
+    return None if states is None or setting(cell, "model") == "ising" else int(states)
 
 
-def _overlap_sums(cell: xr.Dataset, weight: Grid, size: tuple[int, ...]) -> Grid:
+def _overlap_sums(cell: xr.Dataset, graph: Lattice, weight: Grid, size: tuple[int, ...]) -> Grid:
     """The weighted mean of Σ_x overlap(x, x + d), on a torus of this `size`."""
     spectrum = sum(
-        np.tensordot(share, overlap_spectrum(spins, potts_states(cell), size), axes=1)
-        for spins, share in cells.spin_batches(cell, weight)
+        overlaps(partial(power, size=size), spins, share, potts_states(cell))
+        for spins, share in cells.spin_batches(cell, graph, weight)
     )
     return fft.irfftn(spectrum, size)
 
 
+def require_spins(name: str, result: Any) -> xr.Dataset:
+    """`result` as `cells.checked` gives it, if its samples lie on a lattice."""
+    result = cells.checked(name, result)
+    if "tokens" in result:
+        raise ValueError(
+            f"{name} holds tokens, and this needs spins on a lattice: average what you need with "
+            "its weight, or for a FiniteChain use fl.distances"
+        )
+    return result
+
+
 def _lattice_of(result: xr.Dataset) -> Lattice:
-    graph = graph_of(cells.checked("result", result))
+    graph = graph_of(require_spins("result", result))
     if not isinstance(graph, Lattice):
         raise ValueError(f"result must lie on a regular lattice, got a {graph}")
     return graph

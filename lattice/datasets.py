@@ -11,6 +11,7 @@ from .models import Ising, Model, Potts
 from .runtime import store
 
 SAMPLE_DIMS = ("chain", "draw")
+CELL_PREFIX = "cell_"
 COMPRESSED = {"zlib": True, "complevel": 1}
 
 
@@ -42,31 +43,51 @@ def describe(model: Model) -> xr.Dataset:
 
 
 def setting(dataset: xr.Dataset, name: str) -> Any:
-    """The values of a variable, as a sweep has them; else the attribute of that name; else None."""
-    return dataset[name].values[()] if name in dataset.variables else dataset.attrs.get(name)
+    """The values of a variable, as a sweep has them; else the attribute of that name; else None.
+
+    Where a sweep's labels only stand for the value, as "8x8" does, that is in `cell_{name}`.
+    """
+    for variable in (CELL_PREFIX + name, name):
+        if variable in dataset.variables:
+            return dataset[variable].values[()]
+    return dataset.attrs.get(name)
 
 
 def graph_of(dataset: xr.Dataset) -> Graph:
-    """The graph that a reference, a run or a set of samples lies on."""
-    if "lattice" not in dataset.attrs:
-        raise ValueError("the Dataset names no lattice: its attributes are missing")
-    shape = tuple(int(side) for side in np.atleast_1d(dataset.attrs["shape"]))
-    if dataset.attrs["lattice"] == Graph.kind:
-        return Graph(dataset["edges"].values, shape[0])
-    return Lattice(dataset.attrs["lattice"], shape, dataset.attrs["periodic"])
+    """The graph that a reference, a run, a set of samples or one cell of a sweep lies on."""
+    kind, sides, periodic = (_single(dataset, name) for name in ("lattice", "shape", "periodic"))
+    shape = tuple(map(int, sides.split() if isinstance(sides, str) else np.atleast_1d(sides)))
+    if kind == Graph.kind:
+        return Graph(_unpadded(dataset["edges"].values), shape[0])
+    return Lattice(str(kind), shape, periodic)
 
 
 def model_of(dataset: xr.Dataset) -> Model:
-    """The model that a reference or a run was drawn from."""
-    if "model" not in dataset.attrs:
-        raise ValueError("the Dataset names no model: it is no reference or run of a known one")
-    graph = graph_of(dataset)
-    beta, states, coupling, field = (
-        setting(dataset, name) for name in ("beta", "states", "coupling", "field")
-    )
-    if dataset.attrs["model"] == "potts":
-        return Potts(graph, beta, states, coupling, field)
+    """The model that a reference, a run or one cell of a sweep was drawn from."""
+    kind, graph, beta = _single(dataset, "model"), graph_of(dataset), _single(dataset, "beta")
+    coupling, field = (_unpadded(setting(dataset, name)) for name in ("coupling", "field"))
+    if kind == "potts":
+        return Potts(graph, beta, int(_single(dataset, "states")), coupling, field)
     return Ising(graph, beta, coupling, field)
+
+
+def _single(dataset: xr.Dataset, name: str) -> Any:
+    """A setting that all of `dataset` shares, but for any cells that failed."""
+    value = setting(dataset, name)
+    swept = name in dataset.variables or CELL_PREFIX + name in dataset.variables
+    found = [each for each in np.unique(value) if each != ""] if swept else [value]
+    if value is None or not found:
+        raise ValueError(f"the Dataset names no {name}: it is no reference or run of a known one")
+    if len(found) > 1:
+        raise ValueError(f"the Dataset is a sweep whose cells differ in {name}: select one")
+    return found[0]
+
+
+def _unpadded(table: Any) -> Any:
+    """`table` without the rows of NaN that a sweep adds to those of its smaller cells."""
+    if np.ndim(table) == 0:
+        return table
+    return table[~np.isnan(table).all(axis=tuple(range(1, table.ndim)))]
 
 
 def from_spins(

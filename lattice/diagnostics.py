@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from .runtime import checks
 
 MIN_DRAWS = 4  # two for each half of a chain
-MIN_TIMES = 10  # a chain must last this many autocorrelation times to show how long one is
 
 
-def autocorrelation_time(series: ArrayLike, *, strict: bool = False) -> float:
+def autocorrelation_time(series: ArrayLike) -> float:
     """The integrated autocorrelation time τ = 1 + 2·Σ ρ(t), in draws.
 
     τ is 1 for independent draws, and N draws are worth N/τ independent ones. Chains that disagree
@@ -20,13 +19,12 @@ def autocorrelation_time(series: ArrayLike, *, strict: bool = False) -> float:
     Parameters
     ----------
     series : array [chain, draw] or [draw]
-    strict : bool
-        Give NaN for chains that are shorter than 10 τ, whose estimate is only a lower bound.
 
     Returns
     -------
     float
         At least 1, which is also the value for a constant series. NaN for fewer than 4 draws.
+        From chains shorter than about 10 τ, it is only a lower bound.
     """
     chains = _as_chains(series)
     draws = chains.shape[1]
@@ -41,8 +39,7 @@ def autocorrelation_time(series: ArrayLike, *, strict: bool = False) -> float:
     rho = np.append(1, 1 - (within - covariance[1:]) / pooled)
     # For a reversible chain these sums are positive and fall. Where they stop doing so is noise.
     pairs = rho[: draws // 2 * 2].reshape(-1, 2).sum(axis=1)
-    tau = max(1.0, float(2 * np.minimum.accumulate(pairs).clip(0).sum() - 1))
-    return math.nan if strict and draws < MIN_TIMES * tau else tau
+    return max(1.0, float(2 * np.minimum.accumulate(pairs).clip(0).sum() - 1))
 
 
 def r_hat(series: ArrayLike) -> float:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from lattice import cells
 from lattice.runtime import checks
 
-from ..exports import one_result
 from .canvas import ACCENT, REFERENCE, RUN, axes_or_new, legend
 
 BINS = 40
@@ -114,7 +113,7 @@ def _variable(dataset: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def _weighted(result: xr.Dataset, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    result = one_result(result)
+    result = cells.one_result(result)
     weight = cells.weights(result)
     values = _variable(result, name).transpose("chain", "draw").values
     return values[weight > 0], weight[weight > 0]

@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from numpy.typing import NDArray
 
+from lattice.cells import one_result, samples_of
+from lattice.datasets import setting
 from lattice.runtime import checks
 
-from ..exports import one_result, resampled, samples_of
+from ..exports import resampled
 from ..running.recording import trace_back
 from .canvas import axes_or_new
 
@@ -87,7 +89,7 @@ def _tiled(pictures: NDArray[Any]) -> NDArray[Any]:
 
 
 def _show(ax: Axes, picture: NDArray[Any], result: xr.Dataset, aspect: Any = "equal") -> Axes:
-    ising = "spins" in result and result.attrs.get("model") != "potts"
+    ising = "spins" in result and setting(result, "model") != "potts"
     if ising and np.nanmax(np.abs(np.abs(picture) - 1)) == 0:
         colours: dict[str, Any] = {"cmap": SPIN_COLOURS, "vmin": -1, "vmax": 1}
     else:

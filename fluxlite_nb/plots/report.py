@@ -9,8 +9,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 import lattice
+from lattice.cells import one_result
+from lattice.datasets import setting
 
-from ..exports import PER_DRAW, one_result
+from ..exports import PER_DRAW
 from .canvas import axes_or_new, new_figure
 from .curves import plot_distribution, plot_ess, plot_sweep, plot_theta
 from .pictures import plot_samples
@@ -85,7 +87,7 @@ def _page(result: xr.Dataset, pictured: bool, panels: int) -> list[Axes]:
 
 def _title(result: xr.Dataset) -> str:
     attrs = result.attrs
-    described = "model" in attrs and "failed" not in result  # a sweep's cell may not be
+    described = setting(result, "model") is not None
     facts = []
     if "log_z" in result:
         facts.append(

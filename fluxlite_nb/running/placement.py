@@ -34,6 +34,10 @@ def check_device(device: str, job: Job, executor: Executor | None) -> str:
     return devices.check_device(device, uncovered)
 
 
+def import_loops() -> None:
+    from ..paths import cuda  # noqa: F401
+
+
 def workers_for(job: Job, plan: Plan, device: str, threads: int) -> Workers:
     """The workers that carry out `plan`, on a checked `device`."""
     if device == "cpu":
@@ -44,7 +48,7 @@ def workers_for(job: Job, plan: Plan, device: str, threads: int) -> Workers:
     tables = TABLE_BYTES * path.sites * max(1, graph.n_edges / graph.n_sites)
     wide = blocks >= min(BLOCKS_A_THREAD * threads, FULL_CARD)
     demand = devices.Demand(
-        twins="fluxlite_nb.paths.cuda",
+        import_loops=import_loops,
         what=f"{size:,} particles of {path.sites:,} sites",
         memory=blocks * LANES * path.sites * site_bytes + tables,
         seconds=size * path.cost * 1e-9 / threads * wide,

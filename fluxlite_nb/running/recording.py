@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from lattice.cells import samples_of, unpadded
 from lattice.datasets import COMPRESSED
 from lattice.runtime.journal import Arrays, Journal
 from lattice.runtime.tapes import Tape
 
-from ..exports import samples_of, unpadded
 from ..smc.outcome import Outcome
 from ..smc.resampling import normalise
 

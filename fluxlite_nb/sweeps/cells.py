@@ -1,7 +1,9 @@
 """What one cell of a sweep does: by default, one run and its summary."""
 
+import functools
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +16,14 @@ from lattice.runtime import checks, store
 
 from .. import recipes
 from ..running import sampling
+from ..scores.patch import load_score
 from .grid import Grid, Values, check_keys
+from .keys import key_of
 
 SAMPLERS: dict[str, Callable[..., xr.Dataset]] = {
     "sample": sampling.sample,
     "reference": lattice.reference,
 }
-FILES = ("score", "coupling_file")
 SWEEP_OPTIONS = {"output", "overwrite", "progress", "threads", "executor"}  # not for one cell
 REFERENCE_SEED = 2**31 - 1  # unlike any cell's, so that no cell is compared with itself
 
@@ -38,10 +41,11 @@ class Run:
     def __call__(self, threads: int | None) -> xr.Dataset:
         result = SAMPLERS[self.sampler](**self.arguments, progress=False, threads=threads)
         summary = lattice.summary(result).drop_vars("log_z", errors="ignore")
-        for name, values in summary.items():
+        numbers = {}
+        for name, values in summary.sel(statistic=["mean", "error"]).data_vars.variables.items():
             label = "mean_reward" if name == "reward" else name
-            result[label] = float(values.sel(statistic="mean"))
-            result[f"{label}_error"] = float(values.sel(statistic="error"))
+            numbers[label], numbers[f"{label}_error"] = values.values
+        result = result.assign(numbers)
         if self.reference is not None:
             result.update(lattice.compare(result, self.reference))
             result["reference_converged"] = bool(self.reference["converged"])
@@ -69,6 +73,23 @@ class Custom:
         return dataset.assign_attrs(store.stamp("cell"))
 
 
+class Files:
+    """Reads the files that cells name, from `folder`. Cells share equal models and scores."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.score = functools.cache(lambda name: load_score(folder / name))
+        self._models: dict[str, Any] = {}
+
+    def model(self, settings: Values) -> Any:
+        own = {name: settings[name] for name in _names(recipes.build_model) if name in settings}
+        if isinstance(own.get("coupling_file"), str):
+            own["coupling_file"] = self.folder / own["coupling_file"]
+        if (key := key_of(own)) not in self._models:
+            self._models[key] = recipes.build_model(**own)
+        return self._models[key]
+
+
 def check_settings(grid: Grid, function: Callable[..., Any] | None) -> None:
     """Refuse a setting that no cell would read."""
     if function is None:
@@ -83,13 +104,14 @@ def check_settings(grid: Grid, function: Callable[..., Any] | None) -> None:
         check_keys(grid.keys, _names(function))
 
 
-def build_cell(settings: Values, folder: Path) -> Run:
-    """The checked run for these `settings`, whose files are named from `folder`."""
+def build_cell(settings: Values, files: Files) -> Run:
+    """The checked run for these `settings`."""
     rest: Values = {key: None if _is_none(value) else value for key, value in settings.items()}
     rest = {key: value for key, value in rest.items() if value is not None or key == "finish"}
-    rest |= {key: folder / rest[key] for key in FILES if isinstance(rest.get(key), str)}
+    if isinstance(rest.get("score"), str | os.PathLike):
+        rest["score"] = files.score(rest["score"])
     sampler = rest.get("sampler", "sample")
-    target = rest.get("target") or recipes.call_with(recipes.build_model, rest)
+    target = rest.get("target") or files.model(rest)
     keep = checks.choice("keep", rest.get("keep", "all"), ("all", "draws", "summary"))
     exact = checks.choice("exact", rest.get("exact", False), (True, False))
     reference = None

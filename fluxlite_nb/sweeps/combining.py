@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lattice.datasets import COMPRESSED
+from lattice.datasets import CELL_PREFIX, COMPRESSED
 from lattice.runtime import limits
 
 Found = Mapping[int, xr.Variable]  # by the number of the cell that has it
+Coords = Mapping[str, Sequence[Any]]
 
 MOST_BYTES = 2**30  # a larger variable is left in the cells' files, if there are any
 OWN_ATTRS = ("format", "format_version", "request")
 
 
-def combine(
-    cells: Mapping[int, xr.Dataset], coords: Mapping[str, Sequence[Any]], on_disk: bool
-) -> xr.Dataset:
+def combine(cells: Mapping[int, xr.Dataset], coords: Coords, on_disk: bool) -> xr.Dataset:
     """Lay `cells`, numbered in C order, on the grid of `coords`.
 
     Short axes are padded at their end, and labelled axes are joined. An attribute stays one if all
@@ -32,11 +31,13 @@ def combine(
         cell = (cell.reindex(short) if short else cell).reset_coords()
         for name in cell.data_vars:
             found[name][number] = cell.variables[name]
-    attrs, varying = _attributes(cells)
+    attrs, varying = _attributes(cells, coords)
     variables, left = {}, []
     for name, group in _by_layout(varying | found).items():
         if name in coords:
-            continue
+            if _repeats_labels(group, name, coords):
+                continue
+            name = f"{CELL_PREFIX}{name}"
         shape = _padded_shape(group)
         size = math.prod(map(len, coords.values())) * math.prod(shape)
         if on_disk and size * _first(group).dtype.itemsize > MOST_BYTES:
@@ -56,26 +57,42 @@ def _joined_labels(cells: Mapping[int, xr.Dataset]) -> dict[Hashable, list[Any]]
     return {dim: list(values) for dim, values in labels.items()}
 
 
-def _attributes(cells: Mapping[int, xr.Dataset]) -> tuple[dict[str, Any], dict[Hashable, Found]]:
-    """The attributes that all cells share, and the others as variables."""
+def _attributes(
+    cells: Mapping[int, xr.Dataset], coords: Coords
+) -> tuple[dict[str, Any], dict[Hashable, Found]]:
+    """The attributes that all cells share, and as variables the rest and any in `coords`."""
     names = {name for cell in cells.values() for name in cell.attrs}.difference(OWN_ATTRS)
-    shared, varying = {}, {}
+    shared = {}
+    varying: dict[Hashable, Found] = {}
     for name in sorted(names):
         values = {number: cell.attrs[name] for number, cell in cells.items() if name in cell.attrs}
         first = _first(values)
         if len(values) == len(cells) and all(np.array_equal(v, first) for v in values.values()):
             shared[name] = first
-            continue
+            if name not in coords:
+                continue
         if name == "shape":
-            name, values = "n_sites", {number: np.prod(v) for number, v in values.items()}
+            varying["n_sites"] = {
+                number: xr.Variable((), np.prod(v)) for number, v in values.items()
+            }
+            values = {number: np.atleast_1d(sides) for number, sides in values.items()}
         varying[name] = {
             number: xr.Variable((), value if np.ndim(value) == 0 else " ".join(map(str, value)))
             for number, value in values.items()
         }
-    return shared, dict(varying.items())
+    return shared, varying
 
 
-def _by_layout(found: Mapping[Hashable, Found]) -> dict[Hashable, Found]:
+def _repeats_labels(group: Found, name: Any, coords: Coords) -> bool:
+    """Whether each cell's value is just its label along the dimension `name`."""
+    grid, axis = tuple(map(len, coords.values())), list(coords).index(name)
+    return all(
+        np.array_equal(variable.values, coords[name][int(np.unravel_index(number, grid)[axis])])
+        for number, variable in group.items()
+    )
+
+
+def _by_layout(found: Mapping[Hashable, Found]) -> Mapping[Hashable, Found]:
     """Split a variable whose axes differ between cells: `spins`, and say `spins_site` too."""
     split: dict[Hashable, dict[int, xr.Variable]] = defaultdict(dict)
     for name, group in found.items():
@@ -84,10 +101,10 @@ def _by_layout(found: Mapping[Hashable, Found]) -> dict[Hashable, Found]:
             extra = [dim for dim in variable.dims if dim not in usual] or [variable.ndim]
             own = name if variable.dims == usual else "_".join(map(str, [name, *extra]))
             split[own][number] = variable
-    return dict(split.items())
+    return split
 
 
-def _stack(name: Hashable, group: Found, coords: Mapping[str, Sequence[Any]]) -> xr.Variable:
+def _stack(name: Hashable, group: Found, coords: Coords) -> xr.Variable:
     grid, first, shape = tuple(map(len, coords.values())), _first(group), _padded_shape(group)
     dtype = np.result_type(*{_dtype(variable) for variable in group.values()})
     padded = sum(variable.size for variable in group.values()) < math.prod(grid + shape)

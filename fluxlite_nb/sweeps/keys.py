@@ -5,6 +5,7 @@ import dataclasses
 import dis
 import functools
 import hashlib
+import sys
 import sysconfig
 import uuid
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ from lattice.models import Model
 
 _HERE = Path(__file__).parents[2]
 LIBRARIES = (Path(sysconfig.get_path("stdlib")), _HERE / "fluxlite_nb", _HERE / "lattice")
+IMMUTABLE = 1 << 8  # the flag of types that are written in C
 
 
 def key_of(thing: Any) -> str:
@@ -65,7 +67,15 @@ def _parts(thing: Any) -> Any:
             own = file and not _is_library(file) and Path(file).is_file()
             return thing.__name__, Path(str(file)).read_bytes() if own else None
         case type():
-            return thing.__name__, _methods(thing)
+            return thing.__name__, [_members(base) for base in thing.__mro__ if _is_users(base)]
+        case property():
+            return [thing.fget]
+        case functools.cached_property():
+            return [thing.func]
+        case staticmethod() | classmethod():
+            return [thing.__func__]
+    if "__wrapped__" in getattr(thing, "__dict__", ()):  # a cached function would pickle by name
+        return type(thing), vars(thing)
     if dataclasses.is_dataclass(thing):
         return type(thing), [getattr(thing, field.name) for field in dataclasses.fields(thing)]
     return type(thing), _state(thing)
@@ -95,14 +105,18 @@ def _global_names(code: CodeType) -> Iterator[str]:
             yield from _global_names(instruction.argval)
 
 
-def _methods(kind: type) -> list[FunctionType]:
-    """Those that a user wrote."""
-    return [
-        member
-        for base in kind.__mro__
-        for member in vars(base).values()
-        if isinstance(member, FunctionType) and not _is_library(member.__code__.co_filename)
-    ]
+def _is_users(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return not (kind.__flags__ & IMMUTABLE or (file and _is_library(file)))
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """A class's methods and values, without the records that Python keeps in it."""
+    return {
+        name: member
+        for name, member in vars(kind).items()
+        if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+    }
 
 
 def _state(thing: Any) -> Any:

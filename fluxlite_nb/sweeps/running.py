@@ -19,7 +19,7 @@ from lattice.runtime.progress import progress_bar
 from ..running import executors
 from ..running.sampling import Means
 from ..scores.training import Untrained
-from .cells import Custom, Run, build_cell, check_settings
+from .cells import Custom, Files, Run, build_cell, check_settings
 from .combining import combine
 from .grid import Grid, read_grid
 from .keys import key_of
@@ -27,6 +27,7 @@ from .keys import key_of
 Cell = Run | Custom
 
 COMBINED = "sweep.nc"
+CELL_BYTES = 2**20  # a kept cell's variables are held in memory up to this size
 log = logging.getLogger("fluxlite_nb")
 
 
@@ -126,7 +127,7 @@ class Runner:
         """Whether the cell is done. One whose file is damaged is not."""
         if key not in self.results and self.shelf and not self.overwrite:
             with contextlib.suppress(FileNotFoundError, store.DamagedFileError):
-                self.results[key] = store.load(self.shelf / f"{key}.nc", "samples", "cell")
+                self.results[key] = _open_cell(self.shelf / f"{key}.nc")
         return key in self.results
 
     def _keep(self, key: str, result: xr.Dataset | Exception) -> xr.Dataset | Exception:
@@ -138,7 +139,12 @@ class Runner:
                 store.write(result, draft)
         except (TypeError, ValueError) as error:  # netCDF cannot hold what a user's cell gave
             return error
-        return store.load(path, "samples", "cell", most=2**20)
+        return _open_cell(path)
+
+
+def _open_cell(path: Path) -> xr.Dataset:
+    """Its large variables stay on disk, so that a sweep's memory does not grow with its cells."""
+    return store.load(path, "samples", "cell", most=CELL_BYTES)
 
 
 def _build(grid: Grid, function: Callable[..., Any] | None, folder: Path) -> list[Cell | Exception]:
@@ -147,9 +153,10 @@ def _build(grid: Grid, function: Callable[..., Any] | None, folder: Path) -> lis
     if function is not None:
         return [Custom(function, settings) for settings in grid.cells()]
     cells: list[Cell | Exception] = []
+    files = Files(folder)
     for settings in grid.cells():
         try:
-            cells.append(build_cell(settings, folder))
+            cells.append(build_cell(settings, files))
         except (ValueError, TypeError, OSError) as error:
             cells.append(error)
     if isinstance(cells[0], Exception) and not any(isinstance(cell, Run) for cell in cells):

@@ -32,7 +32,7 @@ def workers_for(model: Model, request: Request, device: str, threads: int) -> Wo
     site_bytes = chains * (SITE_BYTES + FIELD_BYTES * bool(model.field.any()))
     tables = EDGE_BYTES * graph.n_edges + model.field_table.nbytes
     demand = devices.Demand(
-        twins="lattice.mcmc.cuda",
+        import_loops=import_loops,
         what=f"{chains:,} chains of {graph.n_sites:,} sites",
         memory=site_bytes * graph.n_sites + 4 * tables,  # each of four loops keeps the tables
         seconds=sweeps * chains * Moves().work(model) * WORK_SECONDS / min(threads, chains),
@@ -40,6 +40,10 @@ def workers_for(model: Model, request: Request, device: str, threads: int) -> Wo
     )
     agrees = functools.partial(agrees_with_cpu, model)
     return devices.choose_workers(check_device(device, model), threads, demand, agrees)
+
+
+def import_loops() -> None:
+    from . import cuda  # noqa: F401
 
 
 def agrees_with_cpu(model: Model, card: Workers) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from importlib import import_module
 from typing import NamedTuple
 
 import numba
@@ -22,8 +21,8 @@ SPARE_BYTES = 2**28  # of a card's memory, for code and small arrays
 class Demand(NamedTuple):
     """What a job would ask of a card."""
 
-    twins: str
-    """The module that holds its CUDA loops."""
+    import_loops: Callable[[], None]
+    """Imports its CUDA loops, which then stand in for their twins."""
     what: str
     memory: float
     """In bytes."""
@@ -88,7 +87,7 @@ def open_card(threads: int, demand: Demand) -> Workers:
             f"{demand.what} would need {in_units(size)} on the CUDA card, and {in_units(free)} is "
             "free: ask for fewer, or use device='cpu'"
         )
-    import_module(demand.twins)
+    demand.import_loops()
     return Card(threads)
 
 

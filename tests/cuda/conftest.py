@@ -4,6 +4,7 @@ import importlib.util
 
 import pytest
 
+from fluxlite_nb.running.placement import import_loops
 from lattice.runtime import devices
 from tests.cuda import stand_in
 
@@ -23,7 +24,7 @@ def cuda():
 
 @pytest.fixture
 def card(cuda):
-    with devices.open_card(1, devices.Demand("fluxlite_nb.paths.cuda", "a test", 0, 0, 1)) as card:
+    with devices.open_card(1, devices.Demand(import_loops, "a test", 0, 0, 1)) as card:
         yield card
 
 

@@ -99,3 +99,18 @@ def test_sweeps_meet_one_reference_or_their_own():
 def test_mismatches_are_refused(other, message):
     with pytest.raises(ValueError, match=message):
         lattice.compare(noise(SMALL, 0), noise(other, 0))
+
+
+@pytest.mark.parametrize("states", [3, 20])
+def test_long_rows_take_the_fft_to_the_same_end(states, monkeypatch):
+    model = lattice.Potts(lattice.square(5, 13), 1, states)
+    one, other = results.reweighted(noise(model, 0)), noise(model, 1)
+    by_pairs = lattice.compare(one, other)
+    monkeypatch.setattr(lattice.comparison, "LONG_ROW", 0)
+    xr.testing.assert_allclose(lattice.compare(one, other), by_pairs, rtol=1e-12)
+
+
+def test_tokens_are_refused_by_name():
+    tokens = noise(SMALL, 0).rename(spins="tokens")
+    with pytest.raises(ValueError, match=r"reference holds tokens.*fl\.distances"):
+        lattice.compare(noise(SMALL, 0), tokens)

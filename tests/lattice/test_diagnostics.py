@@ -23,7 +23,6 @@ def test_tau_of_an_autoregressive_series(rho, shape):
 def test_short_chains_are_flagged():
     slow = autoregressive(0.99, (8, 100))
     assert autocorrelation_time(slow) > 10
-    assert np.isnan(autocorrelation_time(slow, strict=True))
     assert np.isnan([autocorrelation_time([1, 2, 3]), r_hat([1, 2, 3])]).all()
 
 

@@ -14,13 +14,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import cuda
+from numba import config, cuda
 
-from ..devices import simulated
 from ..jit import name_after_callees
 from ..lanes import LANES, Lanes, intrinsic, load, store
 
-SIMULATED = simulated()
+SIMULATED = bool(config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
 MOST_ROWS = 32  # sizes a team's shared memory
 ROWS = 1 if SIMULATED else MOST_ROWS  # each barrier costs the simulator milliseconds
 THREADS = LANES * MOST_ROWS  # in a block, at most; the compiler keeps the registers within reach

@@ -7,9 +7,21 @@ import lattice
 from fluxlite_nb.sweeps.keys import key_of
 from tests import small
 
+HIDDEN = [
+    "class Config:\n    scale = VALUE\ndef f(): return Config.scale",
+    "class f:\n    @staticmethod\n    def g(): return VALUE",
+    "class f:\n    @classmethod\n    def g(cls): return VALUE",
+    "class f:\n    @property\n    def g(self): return VALUE",
+    "class f:\n    @functools.cached_property\n    def g(self): return VALUE",
+    "@functools.cache\ndef g(): return VALUE\ndef f(): return g()",
+    "import abc\nclass Base(abc.ABC):\n    scale = VALUE\nclass C(Base): pass\nf = C()",
+    "import enum\nclass f(enum.Enum):\n    ONE = VALUE",
+    "import dataclasses\n@dataclasses.dataclass\nclass f:\n    scale: int = VALUE",
+]
+
 
 def defined(source):
-    scope = {"np": np}
+    scope = {"np": np, "functools": functools}
     exec(source, scope)
     return scope["f"]
 
@@ -34,6 +46,7 @@ def things():
         *(functools.partial(np.sum, axis=axis) for axis in (0, 1)),
         *map(defined, ["def f(x): return x + 1", "def f(x): return x + 2", "def f(x=1): return f"]),
         *(defined(f"K = {k}\ndef g(): return [K for _ in 'a']\ndef f(): return g()") for k in "12"),
+        *(defined(source.replace("VALUE", k)) for source in HIDDEN for k in "12"),
     ]
 
 

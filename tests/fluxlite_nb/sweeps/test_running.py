@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -129,3 +131,54 @@ def test_the_folder_is_guarded(tmp_path):
     small.reference(output=tmp_path / "sweep.nc")
     with pytest.raises(ValueError, match="not a sweep file"):
         fl.sweep({"beta": [0.1]}, **FIXED, output=tmp_path)
+
+
+def test_a_cell_knows_its_own_model_and_can_be_analysed(tmp_path):
+    fixed = {"sampler": "reference", "samples": 32, "burn_in": 2, "thin": 1, "beta": 0.3}
+    graphs = {"4x4": lattice.square(4), "3x5": lattice.square(3, 5), "chain:6": lattice.chain(6)}
+    fl.sweep({"lattice": [*graphs, "1x1"], "states": ["none", 3]}, **fixed, output=tmp_path)
+    swept = xr.load_dataset(tmp_path / "sweep.nc")
+    for name, graph in graphs.items():
+        for states, model in {
+            "none": lattice.Ising(graph, 0.3),
+            "3": lattice.Potts(graph, 0.3, 3),
+        }.items():
+            cell = swept.sel(lattice=name, states=states)
+            alone = lattice.reference(model, 32, burn_in=2, thin=1, rng=0)
+            assert lattice.model_of(cell) == model
+            np.testing.assert_allclose(lattice.correlation(cell), lattice.correlation(alone))
+            assert (lattice.compare(cell, alone).to_dataarray() == 0).all()
+    distances = lattice.compare(swept, swept).w2_energy.values
+    np.testing.assert_array_equal(distances[:, 0], [0, 0, 0, np.nan])
+    with pytest.raises(ValueError, match="select one"):
+        lattice.correlation(swept)
+
+
+def test_a_factor_on_a_file_does_not_replace_its_couplings(tmp_path, monkeypatch):
+    files = {"ring": "3 3\n1 2 1\n2 3 -1\n3 1 1\n", "line": "3 2\n1 2 1\n2 3 2\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    reads, read_ising = [], lattice.read_ising
+    monkeypatch.setattr(
+        lattice, "read_ising", lambda *a, **k: reads.append(a) or read_ising(*a, **k)
+    )
+    grid = {"coupling_file": list(files), "coupling": [1, 2], "seed": [0, 1]}
+    swept = fl.sweep(grid, beta=0.3, particles=8, steps=2).sel(coupling=2, seed=0)
+    found = [lattice.model_of(swept.sel(coupling_file=name)).coupling.tolist() for name in files]
+    assert found == [[-2, 2, -2], [-2, -4]]
+    assert len(reads) == 4  # seeds share a model
+
+
+def test_kept_cells_stay_on_disk_when_a_sweep_is_run_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(combining, "MOST_BYTES", 1000)
+
+    def cell(x):
+        return {"large": xr.DataArray(np.full(2**18, x, float))}
+
+    fl.sweep({"x": range(16)}, cell=cell, output=tmp_path)
+    tracemalloc.start()
+    fl.sweep({"x": range(16)}, cell=cell, output=tmp_path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4 * 2**21  # a quarter of the cells
