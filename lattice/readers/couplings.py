@@ -37,7 +37,7 @@ def read_ising(
 
 
 def _read_gset(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np.float64]]:
-    header, body = table.rows[0], table.without_first_row()
+    header, body = table.first_row, table.without_first_row()
     if len(header) != 2 or (header % 1).any() or not 1 <= header[0] <= MAX_SITES:
         raise table.error(
             0,
@@ -54,8 +54,10 @@ def _read_gset(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np.
 
 def _read_edges(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np.float64]]:
     named = _coupling_column(table.names)
-    if named is None and all(len(row) == 2 for row in table.rows):
-        pairs = np.array(table.rows)
+    if named is None and (table.rows.widths == 2).all():
+        if table.ends_empty:
+            raise table.error(0, "J is missing: give it, or for J = 1 end the line after the pair")
+        pairs = table.array(2, "2 numbers, i j")
         coupling = np.ones(len(pairs))
     else:
         rows, column = table.array(3, "3 numbers, i j J"), 2 if named is None else named
@@ -63,9 +65,11 @@ def _read_edges(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np
     edges = _edges(table, pairs, first_site or 0, MAX_SITES)
     if first_site is None and edges.min() > 0:
         raise ValueError(f"{table.path} has no site 0: give first_site=1, or 0 if it has no edge")
-    _, first, same = np.unique(np.sort(edges), axis=0, return_index=True, return_inverse=True)
+    _, first, same = np.unique(
+        np.sort(edges) @ [MAX_SITES, 1], return_index=True, return_inverse=True
+    )
     for row in np.flatnonzero(first[same] != np.arange(len(edges)))[:1]:
-        earlier = table.lines[first[same[row]]]
+        earlier = table.rows.lines[first[same[row]]]
         raise table.error(row, f"line {earlier} has this pair too: list it once, with its whole J")
     return Graph(edges, edges.max() + 1), coupling
 

@@ -3,7 +3,6 @@
 import zipfile
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import datasets
 from ..graphs import Graph
 from ..models import Ising, Model
+from ..runtime import checks
 from ..runtime.store import StrPath
 from .text import Table, read_table
 
@@ -55,7 +55,7 @@ def read_samples(path: StrPath, graph: Graph | Model) -> xr.Dataset:
         With a model, the Dataset also has energies, and says where it was drawn from.
     """
     model = _model(graph)
-    if Path(path).suffix.lower() not in (".npy", ".npz"):
+    if checks.path("path", path).suffix.lower() not in (".npy", ".npz"):
         return as_samples(_text_spins(read_table(path), model), graph)
     try:
         return as_samples(_binary_spins(path), graph)
@@ -84,14 +84,15 @@ def _binary_spins(path: StrPath) -> NDArray[Any]:
 
 def _text_spins(table: Table, model: Model) -> NDArray[Any]:
     n_sites, cols = model.graph.n_sites, model.graph.shape[-1]
-    if len(table.rows) > 1 and _counts_up(table.rows[0]) and table.rows[0][-1] >= model.states:
+    top = table.first_row
+    if len(table.rows.lines) > 1 and _counts_up(top) and top[-1] >= model.states:
         table = table.without_first_row()  # columns that are named by number
-    numbered = len(table.rows[0]) == n_sites + 1 and _counts_up([row[0] for row in table.rows])
-    if len(table.rows[0]) == cols != n_sites:
+    width = len(table.first_row)
+    if width == cols != n_sites:
         rows = table.array(cols, f"{cols} values, a row of the lattice")
         if rows.size % n_sites:
             raise table.error(-1, f"the last grid ends after {len(rows) % (n_sites // cols)} rows")
-    elif numbered and len(table.rows) > 2:
+    elif width == n_sites + 1 and len(table.rows.lines) > 2 and _counts_up(table.first_column):
         rows = table.array(n_sites + 1, f"a row number and {n_sites} values")[:, 1:]
     else:
         rows = table.array(n_sites, f"{n_sites} values, one for each site")
@@ -111,11 +112,12 @@ def _decoded(
         legal, rule = model.is_legal(values), model.legal_values
     else:
         down = values.flat[np.argmax(values != 1)]  # the first decides between 0/1 and ±1
-        legal = (values == 1) | (values == (0 if down == 0 else -1))
+        legal = values == (0 if down == 0 else -1)
+        legal |= values == 1
         rule = "all 0 or 1, or all -1 or 1"
     if not legal.all():
         at = int(legal.argmin())
         raise error(at, f"spins must be {rule}, got {values.flat[at]:g}")
     if isinstance(model, Ising):
-        return np.where(values == 1, np.int8(1), np.int8(-1))
+        return (values == 1).view(np.int8) * 2 - 1
     return values.astype(model.values.dtype)

@@ -76,6 +76,9 @@ def test_pairs_alone_are_ferromagnetic(read, text):
         ("edges", "#REF!,1,1\n0,2,1\n", "line 1: '#REF!'"),
         ("edges", "0 1\n0 2 1\n", "line 1: expected 3"),
         ("edges", "i,j,weight\n0,1,\n", "line 2: expected 3"),
+        ("edges", "0,1,\n1,2,\n", "line 1: J is missing"),
+        ("edges", "O,l\n1,2,3\n0,2,1\n", "line 1: 'O'"),
+        ("edges", "0 1 0.5\n1;2;3\n2|3|4,5\n", "line 2: .* another delimiter"),
         ("edges", "a b 1\nb c 2\n", "line 1: 'a'"),
         ("edges", "1 2 1\n", "first_site"),
         ("edges", "0 1 1\n0 2 1\n1 0 1\n", "line 3: line 1 has this pair"),
@@ -85,6 +88,15 @@ def test_pairs_alone_are_ferromagnetic(read, text):
 def test_faults_are_placed_and_named(read, format, text, message):
     with pytest.raises(ValueError, match=message):
         read(text, format=format)
+
+
+def test_a_long_file_keeps_its_line_numbers_past_odd_lines(read):
+    lines = [f"{site} {site + 1} {site / 4}" for site in range(5000)]
+    lines[1500] += " # read on its own"
+    lines[2100:2100] = [""] * 2100 + ["# and a comment alone"]
+    np.testing.assert_array_equal(read("\n".join(lines), format="edges").coupling * 4, range(5000))
+    with pytest.raises(ValueError, match="line 7102: line 4 has this pair"):
+        read("\n".join([*lines, "4 3 1"]), format="edges")
 
 
 def test_other_encodings_are_refused(tmp_path):
