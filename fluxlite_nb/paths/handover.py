@@ -17,8 +17,6 @@ from lattice.runtime import streams
 
 from ..controls.named import rule_for
 from ..scores.patch import PatchScore
-from ..smc import driver
-from ..smc.outcome import collect
 from ..smc.path import Floats, Move, Path, State, Swarm
 from ..smc.planning import Pilot, Plan
 from ..smc.resampling import systematic
@@ -109,8 +107,7 @@ def _safe_leg(
     while True:
         walker = SpinWalker(target.at(beta), score, cautious=True)
         path = ExactDiffusion(walker, rule_for("auto", walker.regime), steps)
-        swarm = pilot.swarm(LEG_PARTICLES)
-        outcome = collect(path, swarm, pilot.watch(driver.run(path, swarm, threshold=0), steps))
+        outcome = pilot.run(path, LEG_PARTICLES, resampling=False)
         weight = outcome.chain_weight[0]
         variance = np.log(np.maximum(weight, 1e-300)).var()
         if variance <= LEG_VARIANCE:

@@ -55,7 +55,7 @@ class Follower:
         """
         saved = self.journal.recall(f"{self.prefix}cloud")
         kept = {c: self.journal.recall(f"{self.prefix}chain-{c}") for c in self.course.chains}
-        done = {chain: _outcome(arrays) for chain, arrays in kept.items() if arrays}
+        done = {chain: Outcome.from_arrays(arrays) for chain, arrays in kept.items() if arrays}
         if saved or not (executor or done):
             return self._together(saved, progress)
         if done:
@@ -113,8 +113,7 @@ class Follower:
                 outcome, frames = result
                 for frame in range(len(self.film.steps)):
                     self.film.write(frame, chain, {name: a[frame] for name, a in frames.items()})
-                arrays = outcome._asdict()
-                self._keep(f"chain-{chain}", nest(history=arrays.pop("history")) | arrays)
+                self._keep(f"chain-{chain}", outcome.as_arrays())
                 yield chain, outcome
 
     def _keep(self, name: str, arrays: Arrays) -> None:
@@ -143,11 +142,6 @@ def _alone(course: Course, threads: int) -> tuple[Outcome, Arrays]:
         follower = Follower(course, Journal(), "", workers)
         outcome = follower.follow(None, threads, progress=False)
     return outcome, {name: tape.array for name, tape in follower.film.tapes(outcome).items()}
-
-
-def _outcome(saved: Arrays) -> Outcome:
-    arrays = {name: saved[name] for name in Outcome._fields if name != "history"}
-    return Outcome(**arrays, history=part(saved, "history"))
 
 
 def _joined(chains: list[Outcome]) -> Outcome:

@@ -138,14 +138,15 @@ def check(target: Any, score: Any, given: Mapping[str, Any]) -> Job:
 def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
     """Make ever stronger runs until one passes its checks, from wherever the journal has got to.
 
-    Plans follow from the seed, so a resumed run just plans again.
+    Plans follow from the seed, so a resumed run plans again, from the pilots that were kept.
     """
     device = placement.check_device(means.device, job, means.executor)
     if isinstance(job.score, Untrained):
         job = replace(job, score=job.score.train(means.progress, means.threads))
     reached, last = kept.recall("attempt"), None
     with Workers(means.threads) as workers:
-        plans = routes.plans(job.target, job.score, Pilot(job.settings, workers, means.progress))
+        pilot = Pilot(job.settings, workers, means.progress, kept)
+        plans = routes.plans(job.target, job.score, pilot)
         for attempt, plan in enumerate(plans):
             if reached and attempt < reached["number"]:
                 continue

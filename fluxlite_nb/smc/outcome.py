@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lattice.jackknife import leave_one_out, widening
+from lattice.runtime.journal import Arrays, nest, part
 
 from .driver import Cloud
 from .path import Floats, Path, Swarm
@@ -26,6 +27,16 @@ class Outcome(NamedTuple):
     origin: NDArray[np.intp]
     history: Mapping[str, NDArray[Any]]
     """[chain, step, ...] for each note."""
+
+    @classmethod
+    def from_arrays(cls, saved: Arrays) -> "Outcome":
+        own = {name: saved[name] for name in cls._fields if name != "history"}
+        return cls(**own, history=part(saved, "history"))
+
+    def as_arrays(self) -> Arrays:
+        """As a journal keeps it."""
+        own = self._asdict()
+        return nest(history=own.pop("history")) | own
 
     @property
     def weight(self) -> Floats:

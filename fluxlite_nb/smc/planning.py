@@ -1,11 +1,11 @@
 """What the planners of all paths share: pilot runs, and particles for a tolerance."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lattice.runtime import streams
+from lattice.runtime.journal import Journal
 from lattice.runtime.progress import progress_bar
 from lattice.runtime.threads import Workers
 
@@ -32,22 +32,22 @@ class Pilot:
     settings: Settings
     workers: Workers
     progress: bool | None = False
+    journal: Journal = field(default_factory=Journal)
     runs: int = field(default=0, init=False)
 
-    def swarm(self, particles: int, chains: int = 1) -> Swarm:
-        """Particles that no other run has used."""
+    def run(self, path: Path, particles: int, resampling: bool = True) -> Outcome:
+        """One chain. The journal keeps one that took long, so that a resumed job can skip it."""
         self.runs += 1
+        if saved := self.journal.recall(f"pilot-{self.runs}"):
+            return Outcome.from_arrays(saved)
         key = int(streams.derive(self.settings.seed, PILOT, self.runs))
-        return Swarm(key, range(chains), particles, self.workers)
-
-    def run(self, path: Path, particles: int, chains: int = 1) -> Outcome:
-        swarm = self.swarm(particles, chains)
-        clouds = driver.run(path, swarm, self.settings.ess_threshold)
-        return collect(path, swarm, self.watch(clouds, path.steps))
-
-    def watch(self, steps: Iterable[Any], total: int) -> Iterable[Any]:
-        """`steps`, shown on the progress bar."""
-        return progress_bar(f"pilot {self.runs}", self.progress, total, steps)
+        swarm = Swarm(key, range(1), particles, self.workers)
+        clouds = driver.run(path, swarm, resampling * self.settings.ess_threshold)
+        shown = progress_bar(f"pilot {self.runs}", self.progress, path.steps, clouds)
+        outcome = collect(path, swarm, shown)
+        if self.journal.due():
+            self.journal.keep(f"pilot-{self.runs}", outcome.as_arrays())
+        return outcome
 
     def particles_for(self, variance: float) -> int:
         """Particles a chain that meet the tolerance, if N particles give Var log Z = variance/N."""

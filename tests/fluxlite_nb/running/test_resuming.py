@@ -13,7 +13,7 @@ import xarray as xr
 import fluxlite_nb as fl
 import lattice
 from fluxlite_nb.paths import handover
-from fluxlite_nb.smc import driver
+from fluxlite_nb.smc import driver, planning
 from lattice.mcmc import chains
 from lattice.runtime import store
 from tests import cuts, small
@@ -115,6 +115,12 @@ def test_finished_steps_are_not_taken_again(path, monkeypatch):
     monkeypatch.setattr(driver, "_resample", lambda c, *a: steps.append(c.step) or resample(c, *a))
     fl.resume(path)
     assert steps == [1, 10, 11, 12]  # the first is replayed as a check
+
+
+def test_finished_pilots_are_not_run_again(path, monkeypatch):
+    cuts.interrupt(lambda: MORE_JOBS["planned"](output=path), after=9)
+    monkeypatch.delattr(planning, "collect")
+    assert fl.resume(path).planned == "steps"
 
 
 def test_a_cut_in_a_second_attempt(path):
