@@ -165,7 +165,7 @@ def test_the_memory_that_a_run_is_refused_by_covers_its_peak(role):
         fl.ExternalScore(flat, 64, 10) if role == "score" else fl.MaskedDenoiser(flat, 64, 10, 0)
     )
     target = fl.Tilt(1.5, fl.Reward(lambda x: x.std(axis=1), "none", completions=8))
-    fl.sample(target, score, **SIZE)  # compiles
+    fl.sample(target, score, **SIZE | {"particles": 1000})  # compiles the loops of this size
     tracemalloc.start()
     fl.sample(target, score, **SIZE | {"particles": 1000})
     peak = tracemalloc.get_traced_memory()[1]
