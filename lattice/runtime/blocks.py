@@ -16,7 +16,7 @@ from .lanes import LANES, cast, load, store
 __all__ = ["LANES", "cast", "load", "store"]
 
 CACHE_LINE = 64
-COPIED_ROWS = 128  # at a time, so that the lanes of a block find them still in the cache
+COPIES = 32  # particles at a time: they lie in a few blocks, which are then read in order
 
 
 def count_blocks(particles: int) -> int:
@@ -59,12 +59,10 @@ def unpack(packed: NDArray[Any], particles: int) -> NDArray[Any]:
 
 
 @kernel
-def copy_particles(first: int, last: int, packed: NDArray[Any], moves: NDArray[np.uint64]) -> None:
-    """In these rows of `packed` [block, row, lane], copy particles `moves[0]` to `moves[1]`."""
-    lanes = np.uint64(LANES)
-    for start in range(first, last, COPIED_ROWS):
-        for move in range(moves.shape[1]):
-            source, target = moves[0, move], moves[1, move]
-            for row in range(np.uint64(start), np.uint64(min(start + COPIED_ROWS, last))):
-                value = packed[source // lanes, row, source % lanes]
-                packed[target // lanes, row, target % lanes] = value
+def copy_particles(first: int, last: int, flat: NDArray[Any], moves: NDArray[np.uint64]) -> None:
+    """Copy these rows of the particles that start at `flat[moves[0]]` to `flat[moves[1]]`."""
+    for start in range(0, moves.shape[1], COPIES):
+        for row in range(first, last):
+            offset = np.uint64(row * LANES)
+            for move in range(np.uint64(start), np.uint64(min(start + COPIES, moves.shape[1]))):
+                flat[moves[1, move] + offset] = flat[moves[0, move] + offset]

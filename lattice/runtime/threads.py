@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import checks
-from .blocks import aligned, copy_particles
+from .blocks import LANES, aligned, copy_particles
 from .jit import Function
 
 SITES_PER_THREAD = 40_000  # less work than this costs more to hand over than to do
@@ -87,8 +87,9 @@ class Workers:
         """Make particle i of `packed` a copy of `ancestors[i]`. Each ancestor is its own."""
         moved = np.flatnonzero(ancestors != np.arange(len(ancestors)))
         if len(moved):
-            moves = np.array([ancestors[moved], moved], np.uint64)
-            self.launch(copy_particles, packed.shape[1], len(moved) // 4, packed, moves)
+            (block, lane), rows = np.divmod([ancestors[moved], moved], LANES), packed.shape[1]
+            moves = (block * rows * LANES + lane).astype(np.uint64)
+            self.launch(copy_particles, rows, len(moved) // 4, packed.reshape(packed.size), moves)
 
     def put(self, array: NDArray[Any]) -> NDArray[Any]:
         """`array` on this device. `blocks.on_host` brings it back."""

@@ -101,14 +101,12 @@ class Card(Workers):
 
 
 @twin_of(copy_particles)
-def _launch_copy(card: Card, rows: int, packed: Any, moves: NDArray[np.uint64]) -> None:
-    card.run(_copy_particles, crowd(moves.shape[1], rows), packed, moves.astype(np.intp))
+def _launch_copy(card: Card, rows: int, flat: Any, moves: NDArray[np.uint64]) -> None:
+    card.run(_copy_particles, crowd(moves.shape[1], rows), flat, moves.astype(np.intp), rows)
 
 
 @Loop
-def _copy_particles(packed: Any, moves: Any) -> None:
+def _copy_particles(flat: Any, moves: Any, rows: int) -> None:
     for move in own_groups(moves.shape[1]):
-        source, target = moves[0, move], moves[1, move]
-        for row in own_items(packed.shape[1]):
-            value = packed[source // LANES, row, source % LANES]
-            packed[target // LANES, row, target % LANES] = value
+        for row in own_items(rows):
+            flat[moves[1, move] + row * LANES] = flat[moves[0, move] + row * LANES]
