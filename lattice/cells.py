@@ -132,6 +132,6 @@ def spin_batches(
     size = max(1, BATCH_SITES // graph.n_sites)
     for chain in np.flatnonzero(weight.any(axis=1)):
         draws = np.flatnonzero(weight[chain])
-        for part in np.split(draws, range(size, len(draws), size)):
-            batch = spins.isel(chain=chain, draw=part).transpose("draw", *graph.dims)
-            yield batch.values, weight[chain, part]
+        for part in np.split(draws, np.flatnonzero(np.diff((draws - draws[0]) // size)) + 1):
+            span = spins.isel(chain=chain, draw=slice(part[0], part[-1] + 1))  # quicker than a list
+            yield span.transpose("draw", *graph.dims).values[part - part[0]], weight[chain, part]

@@ -35,13 +35,15 @@ def best_time(job: Callable[[], object]) -> float:
     return 1e9 * min(timeit.repeat(job, number=1, repeat=4))
 
 
-def ours(model: Model, threads: int = 1) -> float:
-    """Nanoseconds per site and sweep."""
+def ours(model: Model, threads: int = 1, draws: int = DRAWS) -> float:
+    """Nanoseconds per site and sweep. A chain gives this many `draws`, or one for each sweep."""
     sites = model.graph.n_sites
-    thin = max(8, SITE_UPDATES // (CHAINS * DRAWS * sites))
+    sweeps = max(16, SITE_UPDATES // (CHAINS * sites))
+    draws = min(draws, sweeps)
+    thin = sweeps // draws
     settings = {"chains": CHAINS, "burn_in": 0, "thin": thin, "threads": threads, "progress": False}
-    job = functools.partial(lattice.reference, model, CHAINS * DRAWS, rng=0, **settings)
-    return best_time(job) / (CHAINS * DRAWS * thin * sites)
+    job = functools.partial(lattice.reference, model, CHAINS * draws, rng=0, **settings)
+    return best_time(job) / (CHAINS * draws * thin * sites)
 
 
 def theirs(model: Model) -> float:
@@ -57,11 +59,12 @@ def beside_mcising() -> None:
     models = [lattice.Ising(lattice.square(side), SQUARE_BETA) for side in (16, 64, 256, 1024)]
     models += [lattice.Ising(lattice.square(256), beta) for beta in (0.2, 0.6)]
     models += [lattice.Ising(lattice.cubic(side), CUBIC_BETA) for side in (16, 64)]
-    print("| Lattice | β | mcising, ns a site | ours | times faster | two threads, times one |")
-    print("|---|---|---|---|---|---|")
+    print("| Lattice | β | mcising, ns a site | ours | times faster | with thin=1 | two threads |")
+    print("|---" * 7 + "|")
     for model in models:
         peer, one, two = theirs(model), ours(model), ours(model, threads=2)
-        figures = f"{peer:.1f} | {one:.1f} | {peer / one:.1f} | {one / two:.2f}"
+        gains = f"{peer / one:.1f} | {peer / ours(model, draws=SITE_UPDATES):.1f}"
+        figures = f"{peer:.1f} | {one:.1f} | {gains} | {one / two:.2f}"
         print(f"| {model.graph} | {model.beta:.4f} | {figures} |", flush=True)
 
 

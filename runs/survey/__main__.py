@@ -27,8 +27,9 @@ def main(names: tuple[str, ...], quick: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, feature in FEATURES.items():
             if name.startswith(names or ""):
-                sizes = feature.sizes[:1] if quick else feature.sizes
-                costs = [measure(feature.prepare(size), quick) for size in sizes]
+                tiny, *others = feature.sizes
+                costs = [measure(feature.prepare(tiny), 1 if quick else 2)]  # the first imports
+                costs += [measure(feature.prepare(size), 1) for size in others if not quick]
                 click.echo(table.rows(name, feature, costs))
 
 

@@ -66,10 +66,7 @@ def sweep(cells: int) -> Command:
     return Command("sweep scan.toml --threads 1 --no-progress -o scan --overwrite", cells)
 
 
-def _feature(unit: str, prepare: object, sizes: list) -> Feature:
-    return Feature(unit, prepare, sizes, START_UP)
-
-
+_feature = partial(Feature, latency=START_UP)
 FEATURES = {
     "command/help": Feature("run", Command, ["--help"], 0.3),
     **{

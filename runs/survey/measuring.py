@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
+from numba.core import event
 
 ROOT = Path(__file__).parents[2]
 
@@ -51,11 +52,14 @@ class Cost(NamedTuple):
     work: float
 
 
-def measure(job: Call | Command, quick: bool) -> Cost:
-    """The better of two tries, since the first may compile. If `quick`, there is only one."""
+def measure(job: Call | Command, tries: int) -> Cost:
+    """The best of some `tries`. One in which a call compiles or loads a kernel does not count."""
     if isinstance(job, Command):
-        return min(_spawn(job) for _ in range(1 if quick or job.cold else 2))
-    seconds = min(timeit.repeat(job.run, timer=time.process_time, number=1, repeat=2 - quick))
+        return min(_spawn(job) for _ in range(1 if job.cold else tries))
+    timer = timeit.Timer(job.run, timer=time.process_time)
+    with event.install_recorder("numba:compiler_lock") as compiled:
+        first = timer.timeit(1)
+    seconds = min([first, *timer.repeat(tries - 1 + bool(compiled.buffer), 1)])
     tracemalloc.start()  # which slows Python down, and so has a run of its own
     job.run()
     _, peak = tracemalloc.get_traced_memory()

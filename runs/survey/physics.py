@@ -63,6 +63,10 @@ def exact(model: str, name: str) -> Call:
     return Call(partial(lattice.exact_log_z, MODELS[model](graph(name))), graph(name).n_sites)
 
 
+def kaufman(side: int) -> Call:
+    return Call(partial(lattice.exact_log_z, lattice.Ising(lattice.square(side), BETA)), side)
+
+
 def write_couplings(name: str, format: str = "gset") -> Path:
     on, path = graph(name), Path("couplings.txt")
     header = f"{on.n_sites} {on.n_edges}" if format == "gset" else "i j weight"
@@ -123,9 +127,7 @@ FEATURES = {
     "reference/streamed": Feature(
         "site update", partial(reference, "ising", output="out.nc", overwrite=True), SWEEPS[:4]
     ),
-    "exact/kaufman": Feature(
-        "site", partial(exact, "ising"), ["4x4", "256x256", "810x810", "255x257"]
-    ),
+    "exact/kaufman": Feature("column", kaufman, [4, 2000, 20_000, 2001]),
     "exact/strip": Feature("site", partial(exact, "glass"), ["2x2", "4x100", "4x1000", "101x4"]),
     "exact/sparse": Feature(
         "site", partial(exact, "potts"), ["chain:4", "chain:1000", "chain:10000", "hub:1001"]

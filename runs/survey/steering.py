@@ -25,7 +25,7 @@ WORDS = [(8, 4, 3), (64, 32, 32), (640, 32, 32), (301, 17, 13), (8, 8, 1021)]
 TABLES = [(16, 2, 2), (4000, 3, 5), (40_000, 3, 5), (3001, 7, 3), (3001, 2, 31)]
 # Particles in all.
 RUNS = sizes("32 4x4", "4000 16x16", "40000 16x16", "1204 23x37", "4000 random:251")
-CELLS = [2, 10, 100]
+CELLS = [2, 4, 40]
 
 
 def sample(target: Any, score: Any, size: Size, **options: Any) -> Call:
@@ -107,7 +107,7 @@ def plot(function: str, size: Size) -> Call:
         getattr(fl, f"plot_{function}")(run, **axes)
         figure.savefig("plot.png")
 
-    return Call(job, 1 if function != "report" else size.count)
+    return Call(job, 1)
 
 
 def sweep(cells: int, **options: Any) -> Call:
@@ -174,7 +174,7 @@ FEATURES = {
     "summary/run": Feature("particle", partial(of_run, "summary"), RUNS),
     "export/arviz": Feature("particle", partial(of_run, "to_arviz"), RUNS),
     "export/trace_back": Feature("particle", partial(of_run, "trace_back"), RUNS),
-    "plot/report": Feature("particle", partial(plot, "report"), RUNS, 1),
+    "plot/report": Feature("plot", partial(plot, "report"), RUNS, 1),
     "plot/film": Feature("plot", partial(plot, "film"), RUNS),
     "plot/sweep": Feature("plot", plot_sweep, CELLS),
     "sweep/in-memory": Feature("cell", sweep, CELLS),
