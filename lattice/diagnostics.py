@@ -34,7 +34,7 @@ def autocorrelation_time(series: ArrayLike) -> float:
         return 1.0
     size = 1 << (2 * draws - 1).bit_length()  # padded, so that the end does not meet the start
     spectrum = np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), size)
-    covariance = np.fft.irfft((np.abs(spectrum) ** 2).mean(axis=0))[:draws] / draws
+    covariance = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=0))[:draws] / draws
     within, pooled = _variances(chains)
     rho = np.append(1, 1 - (within - covariance[1:]) / pooled)
     # For a reversible chain these sums are positive and fall. Where they stop doing so is noise.

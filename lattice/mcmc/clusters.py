@@ -108,7 +108,7 @@ def allocate(clusters: Clusters, sites: int) -> Scratch:
         parent=np.empty(sites, np.uint32),
         queue=np.empty(QUEUE, np.uint32),
         change=np.zeros((blocks, LANES), clusters.swaps.dtype),
-        gain=np.zeros((blocks if len(clusters.field) else 0, LANES)),
+        gain=np.zeros((blocks + 1 if len(clusters.field) else 0, LANES)),
     )
 
 
@@ -203,9 +203,17 @@ def _weigh(spins: Any, stream: Any, swap: Any, clusters: Clusters, scratch: Scra
     """Cancel the changes that the field refuses."""
     parent, field = scratch.parent, clusters.field
     change, gain = scratch.change.ravel(), scratch.gain.ravel()
+    # Each addition to one sum waits for the last. So one cluster, likely the largest, has a block.
+    spare, main = len(scratch.change), np.uint32(len(spins) // 2)
+    while parent[main] != main:
+        main = parent[main]
     for site in range(np.uint64(len(spins))):
         parent[site] = root = parent[parent[site]]  # parents come first, and have their roots
-        gain[root] += field_gain(field, site, spins[site], change[root])
+        slot = np.uint32(spare * LANES + np.int64(site) % LANES) if root == main else root
+        gain[slot] += field_gain(field, site, spins[site], change[root])
+    for lane in range(LANES):
+        gain[main] += scratch.gain[spare, lane]
+        scratch.gain[spare, lane] = 0
     for block in range(len(scratch.change)):
         accepted = accepts(load(scratch.gain, block), swap, stream, block)
         store(scratch.change, block, np.where(accepted, load(scratch.change, block), 0))

@@ -6,14 +6,14 @@ import tempfile
 import click
 
 from . import commands, physics, steering, table
-from .measuring import measure
+from .measuring import Cost, Feature, measure, try_out
 
 FEATURES = {**physics.FEATURES, **steering.FEATURES, **commands.FEATURES}
 
 
 @click.command()
 @click.argument("names", nargs=-1)
-@click.option("--quick", is_flag=True, help="Only the tiny sizes, to try the script.")
+@click.option("--quick", is_flag=True, help="One run of each tiny size, to try the script.")
 def main(names: tuple[str, ...], quick: bool) -> None:
     """Time the features whose names start with any of NAMES, by default all of them.
 
@@ -27,10 +27,14 @@ def main(names: tuple[str, ...], quick: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, feature in FEATURES.items():
             if name.startswith(names or ""):
-                tiny, *others = feature.sizes
-                costs = [measure(feature.prepare(tiny), 1 if quick else 2)]  # the first imports
-                costs += [measure(feature.prepare(size), 1) for size in others if not quick]
-                click.echo(table.rows(name, feature, costs))
+                click.echo(table.rows(name, feature, _costs(feature, quick)))
+
+
+def _costs(feature: Feature, quick: bool) -> list[Cost]:
+    jobs = map(feature.prepare, feature.sizes)  # one at a time, as they share their files' names
+    if quick:
+        return [try_out(next(jobs))]
+    return [measure(next(jobs), tries=2), *map(measure, jobs)]  # the first try imports
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a feature is, and how one of its jobs is measured."""
 
+import math
 import os
 import subprocess
 import sys
@@ -48,11 +49,11 @@ class Feature(NamedTuple):
 
 class Cost(NamedTuple):
     seconds: float
-    memory: int
+    memory: float
     work: float
 
 
-def measure(job: Call | Command, tries: int) -> Cost:
+def measure(job: Call | Command, tries: int = 1) -> Cost:
     """The best of some `tries`. One in which a call compiles or loads a kernel does not count."""
     if isinstance(job, Command):
         return min(_spawn(job) for _ in range(1 if job.cold else tries))
@@ -65,6 +66,13 @@ def measure(job: Call | Command, tries: int) -> Cost:
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return Cost(seconds, peak, job.work)
+
+
+def try_out(job: Call | Command) -> Cost:
+    """One run, compilation and all. A call's memory is not measured."""
+    if isinstance(job, Command):
+        return _spawn(job)
+    return Cost(timeit.timeit(job.run, timer=time.process_time, number=1), math.nan, job.work)
 
 
 def _spawn(job: Command) -> Cost:
