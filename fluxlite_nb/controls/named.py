@@ -30,7 +30,7 @@ class VCG:
         The pull towards the anchor at the end of the path. By default it is the paper's: 10⁴·β_r²
         where the target is both annealed and tilted, and else 0.
     sweep : bool
-        Whether to end each exact step with a Markov sweep that keeps the path's law. Only the
+        Whether to follow each exact step with a Markov sweep that keeps the path's law. Only the
         built-in score allows one.
     """
 
