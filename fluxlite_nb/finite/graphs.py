@@ -26,7 +26,8 @@ class JumpGraph(NamedTuple):
 
     def back(self, values: NDArray[Any]) -> NDArray[Any]:
         """On each edge x → y, what `values` [..., state, edge] holds for y → x."""
-        return values[..., self.ends, self.undo]
+        flat = values.reshape(*values.shape[:-2], -1)
+        return flat.take(self.ends * len(self.undo) + self.undo, axis=-1)
 
     def matrix(self, values: Floats) -> Any:
         """`values` as a sparse matrix [x, y]."""

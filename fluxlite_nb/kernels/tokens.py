@@ -121,12 +121,13 @@ def carried_chances(table: Table, totals: Any, x: Any, y: Any, dt: float) -> Any
 def potts_terms(links: Any, bonds: Any, states: int, x: Any) -> Any:
     """Σ bond·[x_i = x_j] as [particle], and as a table's values. `bonds` follow `links`."""
     totals, values = np.zeros(len(x)), np.zeros((*x.shape, states), np.float32)
+    start, neighbours = links.start, links.neighbours
     for particle in range(len(x)):
         total = 0.0
         for site in range(x.shape[1]):
-            for k in range(links.start[site], links.start[site + 1]):
-                token = x[particle, links.neighbours[k]]
-                values[particle, site, token] += bonds[k]
+            for k in range(np.uint64(start[site]), np.uint64(start[site + 1])):
+                token = x[particle, np.uint64(neighbours[k])]
+                values[particle, site, np.uint64(token)] += bonds[k]
                 total += bonds[k] * (token == x[particle, site])
         totals[particle] = total / 2  # each bond is met at both ends
     return totals, values

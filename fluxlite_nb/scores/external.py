@@ -203,7 +203,7 @@ class MaskedDenoiser:
         call = Call(self.fn, "denoiser", "log-probabilities", shapes, self.limit, bounded=True)
         given = call(x)
         # The first row alone usually settles it.
-        if all(_could_be_chances(part) for part in (given[0, :1], given)) and given.max() > 0:
+        if _could_be_chances(given[0, :1]) and given.max() > 0 and _could_be_chances(given):
             raise call.fault("gave probabilities: take their logarithm", len(x))
         return given
 
