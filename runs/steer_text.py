@@ -33,7 +33,7 @@ def unsteered(networks, denoiser, rng, count):
 
 
 def compare(networks, denoiser, budget, repeats, rng):
-    """Each method's runs of about `budget` calls, as from `steer`, and the target's reward."""
+    """Each method's runs of about `budget` calls, as from `steer`."""
     runs = {}
     for name, settings in SAMPLERS.items():
         runs[name], particles = [], min(TRIAL_PARTICLES, budget)
@@ -52,8 +52,7 @@ def compare(networks, denoiser, budget, repeats, rng):
     }
     for name, weigh in weighings.items():
         runs[name] = [(tokens, rewards, weigh(rewards), calls) for tokens, rewards, calls in draws]
-    pooled = np.concatenate([rewards for _, rewards, _ in draws])
-    return runs, special.softmax(pooled) @ pooled
+    return runs
 
 
 def diversity(sentences, free):
@@ -68,12 +67,10 @@ def main():
         (BEGINNINGS[:1], 2, 6, 2) if quick else (BEGINNINGS, 8, 280, 6)
     )
     networks, rng = Networks(), np.random.default_rng(0)
-    rows, targets = {}, []
+    rows = {}
     for beginning in beginnings:
         denoiser = networks.denoiser(beginning, words)
-        runs, target = compare(networks, denoiser, budget, repeats, rng)
-        targets.append(target)
-        for name, own in runs.items():
+        for name, own in compare(networks, denoiser, budget, repeats, rng).items():
             sentences = [rng.choice(tokens, p=weights) for tokens, _, weights, _ in own]
             variety = diversity(sentences, denoiser.template == denoiser.mask)
             rows.setdefault(name, []).append([(w @ r, variety, calls) for _, r, w, calls in own])
@@ -84,9 +81,6 @@ def main():
         error = np.sqrt(rewards.var(axis=1, ddof=1).mean() / rewards.size)
         reward = f"{rewards.mean():.1f} ± {error:.1f}"
         print(f"| {name} | {calls.mean():.0f} | {reward} | {variety.mean():.2f} |")
-    print(
-        f"\nUnder p·e^r, by weighing all unsteered sentences, the reward is {np.mean(targets):.1f}"
-    )
 
 
 if __name__ == "__main__":

@@ -65,11 +65,12 @@ class Listing:
 
     def _rewards(self, target: Tilt) -> Floats:
         """r on all states. Where it may not see the masks, log E[e^r] over what they hide."""
-        if target.checked is not None:  # refuse observations that do not fit
-            target.checked.known_table(self.chain.length, np.arange(self.chain.states))
-        if target.checked is None or target.checked.sees_masks or not self.chain.masked:
-            return target.rewards(self.tokens)
-        reward = target.rewards(self.tokens[self.complete])
+        if target.checked is None:
+            return np.zeros(len(self.tokens))
+        target.checked.known_table(self.chain.length, np.arange(self.chain.states))  # checks it
+        if target.checked.sees_masks or not self.chain.masked:
+            return target.checked(self.tokens)
+        reward = target.checked(self.tokens[self.complete])
         log_p = floored_log(self.chain.law)
         filled = _marginals(log_p + reward.reshape(log_p.shape)) - _marginals(log_p)
         filled[self.complete] = reward

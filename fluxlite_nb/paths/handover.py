@@ -20,8 +20,6 @@ from ..scores.patch import PatchScore
 from ..smc.path import Floats, Move, Path, State, Swarm
 from ..smc.planning import Pilot, Plan
 from ..smc.resampling import systematic
-from ..targets.rewards import Inpainting
-from ..targets.tilt import SPINS, Tilt
 from .diffusion.plan import plan_diffusion
 from .diffusion.schemes import ExactDiffusion, Frozen
 from .diffusion.spin_walker import SpinWalker
@@ -84,9 +82,7 @@ class Handover(Path):
 def plan_steering(target: Any, score: PatchScore, pilot: Pilot) -> Iterator[Plan]:
     """Runs that steer the built-in score: all the way if that is affordable and works."""
     settings = pilot.settings
-    if isinstance(target, Tilt) and not isinstance(target.reward, Inpainting):
-        target = target.guided(score.graph.n_sites, SPINS, settings.scheme)
-    walker = SpinWalker(target, score, cautious=settings.control == "auto")
+    walker = SpinWalker(target, score, settings.control == "auto", settings.scheme)
     free = settings.finish and settings.scheme == "exact" and not settings.steps
     if not (free and isinstance(target, lattice.Ising)):
         yield from plan_diffusion(walker, pilot)

@@ -1,7 +1,6 @@
-"""Affordable guesses at a reward's single-site changes, from trying it on a few random states."""
+"""The part of a reward that is a sum over sites, from trying it on a few random states."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,10 @@ from numpy.typing import NDArray
 from lattice.runtime import streams
 
 from ..calls import naming_step
-from .rewards import Reward
+from .rewards import Reward, per_value
 
 PROBES = 8
 MOST_PROBED = 2**14  # neighbours of a state: with more, even a few states cost too many calls
-MOST_TRIED = 2**10  # the same, for trying them all at every step
-FEW = 2**6  # with so few, first-order weights need not trust the probes
-WEAK = 4.0  # a guess whose squared errors sum to less than this costs less than trying them all
 ROUNDING = 1e-6
 
 
@@ -29,22 +25,6 @@ class Terms(NamedTuple):
     """The variance of what the table leaves out of the single-site changes, summed over sites."""
     known: bool = False
     """Whether the table is the reward by definition, and no guess."""
-
-
-@dataclass(frozen=True)
-class TableChanges:
-    """The single-site changes of a sum over sites."""
-
-    table: NDArray[np.float32]
-    values: NDArray[Any]
-    whole: bool
-    """Whether the probes found nothing else in the reward, so that the rest can wait to the end."""
-
-    def __call__(self, x: NDArray[Any]) -> NDArray[np.float32]:
-        if len(self.values) == 2:
-            rise = self.table[:, 1] - self.table[:, 0]
-            return rise * (1 - 2 * (x == self.values[1]).view(np.int8))
-        return self.table - self.table[np.arange(x.shape[1]), x][..., None]
 
 
 @naming_step(0)
@@ -90,31 +70,3 @@ def _moments(probes: Iterator[NDArray[np.float32]]) -> tuple[NDArray[Any], NDArr
         mean += step / count
         squares += step * (probe - mean)
     return mean, squares / (PROBES - 1)
-
-
-def with_guess(reward: Reward, sites: int, values: NDArray[Any], strict: bool) -> Reward:
-    """`reward` with "auto" changes decided. First-order weights are `strict`: no guess does."""
-    if strict and reward.changes == "none":
-        raise ValueError("scheme='paper' is wrong without the reward's changes, got changes='none'")
-    if reward.changes != "auto":
-        return reward
-    neighbours = sites * (len(values) - 1)
-    blank = int(values[-1]) + 1
-    terms = site_terms(reward, values, np.full(sites, blank), blank)
-    if terms is None:
-        return replace(reward, changes="all" if strict else "none")
-    if terms.known:
-        tabled = True
-    elif strict:
-        tabled = terms.residual < ROUNDING and neighbours > FEW
-    else:
-        tabled = terms.residual < WEAK or neighbours > MOST_TRIED
-    whole = not strict and terms.residual < ROUNDING and bool(terms.table.any())
-    return replace(reward, changes=TableChanges(terms.table, values, whole) if tabled else "all")
-
-
-def per_value(
-    changes: NDArray[np.float32], x: NDArray[Any], values: NDArray[Any]
-) -> NDArray[np.float32]:
-    """`changes` as [B, n, states], also if they came as flips."""
-    return changes if changes.ndim == 3 else changes[..., None] * (x[..., None] != values)

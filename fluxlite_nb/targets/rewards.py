@@ -75,8 +75,6 @@ class Reward:
     def site_changes(self, x: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float32]:
         """r's change when a site takes each of `values`: [B, n, states], or [B, n] for flips."""
         sites = x.shape[1]
-        if self.changes == "none":
-            return np.broadcast_to(np.float32(0), (*x.shape, len(values)))
         if isinstance(self.changes, str):
             return self.try_changes(x, values, np.arange(sites))
         flips = ((sites,),) if len(values) == 2 else ()
@@ -161,6 +159,11 @@ def soften(rewards: Floats, particles: int) -> Floats:
     allowed = by_chain > -np.inf
     worst = by_chain.min(axis=1, keepdims=True, where=allowed, initial=np.inf)
     return np.where(allowed, by_chain, np.nan_to_num(worst, posinf=0) - RULED_OUT).ravel()
+
+
+def per_value(changes: NDArray[Any], x: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float32]:
+    """`changes` as [B, n, states], also if they came as flips."""
+    return changes if changes.ndim == 3 else changes[..., None] * (x[..., None] != values)
 
 
 def _in_batches(call: Call, x: NDArray[Any]) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from lattice.datasets import COMPRESSED, SAMPLE_DIMS, from_spins
 from lattice.models import Ising, Model
 from lattice.runtime import store
 
-from .tilt import Tilt
+from .rewards import Reward
 
 EXACT, SCORE_LIMITED = "exact", "only as good as the score"  # for the attribute `accuracy`
 
@@ -31,9 +31,9 @@ def from_tilted(spins: NDArray[Any], trained_on: Model) -> xr.Dataset:
     return dataset
 
 
-def with_reward(dataset: xr.Dataset, values: NDArray[Any], target: Tilt) -> xr.Dataset:
-    """Add the reward of `values` [chain, draw, site], if `target` has one."""
-    if target.checked is None:
+def with_reward(dataset: xr.Dataset, values: NDArray[Any], reward: Reward | None) -> xr.Dataset:
+    """Add the `reward` of `values` [chain, draw, site], if there is one."""
+    if reward is None:
         return dataset
-    rewards = target.checked.once_each(values.reshape(-1, values.shape[2]))
+    rewards = reward.once_each(values.reshape(-1, values.shape[2]))
     return dataset.assign(reward=(SAMPLE_DIMS, np.reshape(rewards, values.shape[:2])))

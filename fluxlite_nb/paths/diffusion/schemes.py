@@ -165,7 +165,7 @@ class PaperDiffusion(DiffusionPath):
         if step + 1 < self.steps:
             gain = self._prepare(state, step + 1, weight, swarm)
         else:  # on the way, a state that the reward rules out was only unlikely
-            rewards = self.walker.tilt.rewards(self.values(state, swarm))
+            rewards = self.walker.reward(self.values(state, swarm))
             gain = np.where(rewards > -np.inf, 0.0, -np.inf)
         return Move(state, self._gain(gain), {"theta": theta})
 

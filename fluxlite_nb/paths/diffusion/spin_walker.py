@@ -13,13 +13,15 @@ from lattice.runtime.blocks import LANES, aligned, on_host, pack, padded, unpack
 from ...kernels.couplings import couple
 from ...kernels.flips import FlipKernels, Neighbourhood, Step, flip_kernels
 from ...kernels.gibbs import Law, sweep
-from ...kernels.noise import random_spins
+from ...kernels.noise import SPINS, random_spins
 from ...scores import patch
 from ...scores.families import log_odds
 from ...scores.layout import layout
 from ...smc.path import GIBBS, START, Floats, State, Swarm
+from ...targets.binding import bind
 from ...targets.rewards import soften
-from ...targets.tilt import SPINS, Tilt
+from ...targets.samples import with_reward
+from ...targets.tilt import Tilt
 from .spin_law import split
 from .walker import Level, Rates, Walker
 
@@ -36,12 +38,15 @@ class SpinWalker(Walker):
     states = 2
     packed = ("spins", "score", "reward", "energy", "score_rate")
 
-    def __init__(self, target: Any, score: patch.PatchScore, cautious: bool = False) -> None:
-        self.target, self.tilt = target, target if isinstance(target, Tilt) else Tilt()
+    def __init__(
+        self, target: Any, score: patch.PatchScore, cautious: bool = False, scheme: str = "exact"
+    ) -> None:
+        self.target = target
         self.graph = getattr(target, "graph", score.graph)
         self.sites, self.normalised = self.graph.n_sites, score.trained_on is not None
-        table = self.tilt.as_table(self.sites, SPINS)
-        self.opaque = self.tilt.reward is not None and table is None
+        self.reward = bind(target, self.sites, SPINS, scheme)
+        table = self.reward.table if self.reward.whole else None
+        self.opaque = self.reward.fn is not None and table is None
         down, up = np.zeros((2, self.sites)) if table is None else table.astype(float).T
         self.field, self.constant = (up - down) / 2, (up + down).sum() / 2
 
@@ -75,15 +80,15 @@ class SpinWalker(Walker):
 
     def _asks(self, level: Level) -> bool:
         """Whether the user's reward is called. It has the last word over a table found by trial."""
-        return self.opaque or (self.tilt.reward is not None and not level.sigma)
+        return self.opaque or (self.reward.fn is not None and not level.sigma)
 
     def _ask(self, state: State, swarm: Swarm) -> Floats:
         """What the compiled terms leave out of the reward. Its changes are added to theirs."""
         x = self.values(state, swarm)
         if self.opaque:
-            changes = on_host(state["reward"]) + pack(self.tilt.flips(x), np.float32)
+            changes = on_host(state["reward"]) + pack(self.reward.flips(x), np.float32)
             state["reward"] = swarm.workers.put(changes)
-        return self.tilt.rewards(x) - x @ self.field - self.constant
+        return self.reward(x) - x @ self.field - self.constant
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
         keys = streams.pack_keys(swarm.keys(step))
@@ -142,10 +147,7 @@ class SpinWalker(Walker):
         dataset = datasets.from_spins(values, self.graph)
         if self.trained_on:
             dataset["energy"] = (datasets.SAMPLE_DIMS, self.trained_on.energy(values))
-        if self.tilt.reward is not None:
-            rewards = self.tilt.rewards(values.reshape(-1, self.sites))
-            dataset["reward"] = (datasets.SAMPLE_DIMS, rewards.reshape(values.shape[:2]))
-        return dataset
+        return with_reward(dataset, values, self.reward.fn)
 
 
 def _loops(rates: Rates, swarm: Swarm) -> FlipKernels:

@@ -18,6 +18,7 @@ from ...scores.external import ExternalScore
 from ...scores.products import factors_of
 from ...settings import Settings
 from ...smc.path import START, Floats, State, Swarm
+from ...targets.binding import bind
 from ...targets.rewards import soften
 from ...targets.samples import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from ...targets.tilt import Tilt
@@ -46,11 +47,12 @@ class TokenWalker(Walker):
         self.trained_on = first.trained_on
         spins = self.model or self.trained_on
         self.alphabet = spins.values if spins else np.arange(self.states, dtype=np.int32)
+        self.reward = bind(target, self.sites, self.alphabet, settings.scheme)
         if self.model is None:
-            self.tilt = target.guided(self.sites, self.alphabet, settings.scheme)
+            gamma = target.gamma
         else:
-            self.tilt = Tilt(annealing_exponent(target, self.trained_on) if self.trained_on else 1)
-        factors = factors_of(score, float(self.tilt.gamma))
+            gamma = annealing_exponent(target, self.trained_on) if self.trained_on else 1
+        factors = factors_of(score, float(gamma))
         self.exponents = [factor.exponent for factor in factors]
         self.gamma = sum(self.exponents)
         self.densities = [
@@ -73,7 +75,7 @@ class TokenWalker(Walker):
             )
         self.limits = MODEST._replace(most_updates=MOST_EDGES / self.states)
         self.attrs = {
-            "gamma": self.tilt.gamma,
+            "gamma": gamma,
             "score": repr(score),
             "accuracy": EXACT if self.normalised else SCORE_LIMITED,
         }
@@ -84,7 +86,7 @@ class TokenWalker(Walker):
         state = {"tokens": np.arange(2, dtype=np.int32).repeat(self.sites).reshape(2, -1)}
         reward = self._reward(state, self._log_weights(state))
         size = round(token_terms.largest_change(state, reward), 5) / 2
-        hidden = self.tilt.reward is not None or len(self.densities) > 1
+        hidden = self.reward.fn is not None or len(self.densities) > 1
         return max(size, LEAST_STRENGTH * hidden)
 
     def draw(self, swarm: Swarm) -> State:
@@ -128,13 +130,13 @@ class TokenWalker(Walker):
         if self.model and self.trained_on:  # what p^γ leaves over of the target
             return combine([1, -self.gamma], [weights["target"].whole, weights["trained0"].whole])
         x = state["tokens"]
-        if self.tilt.checked is None:
+        if self.reward.fn is None:
             return Term(np.zeros(len(x)), {})
         values, changes = self.alphabet[x], {}
-        if (table := self.tilt.change_table(values, self.alphabet)) is not None:
+        if (table := self.reward.changes(values)) is not None:
             rows = np.arange(len(x)) % len(table)
             changes = token_terms.keep(state, "reward", Table.of(table, rows))
-        return Term(self.tilt.checked.once_each(values), changes)
+        return Term(self.reward.fn.once_each(values), changes)
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
         return token_jumps.propose(state, rates, self.gamma, step, swarm)
@@ -168,8 +170,8 @@ class TokenWalker(Walker):
         if self.model is not None:
             return datasets.from_spins(values, self.model)
         if self.trained_on is None:
-            return with_reward(from_tokens(values, self.states), values, self.tilt)
-        return with_reward(from_tilted(values, self.trained_on), values, self.tilt)
+            return with_reward(from_tokens(values, self.states), values, self.reward.fn)
+        return with_reward(from_tilted(values, self.trained_on), values, self.reward.fn)
 
 
 def _weighs_exactly(settings: Settings) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...controls.bases import Basis
 from ...controls.rule import Regime
 from ...smc.path import Floats, State, Swarm, selected
-from ...targets.tilt import Tilt
+from ...targets.binding import BoundReward
 
 
 class Level(NamedTuple):
@@ -57,7 +57,7 @@ class Walker(ABC):
 
     sites: int
     states: int
-    tilt: Tilt
+    reward: BoundReward
     regime: Regime
     normalised: bool = True
     caveat: str | None = None

@@ -65,7 +65,7 @@ class MaskedPath(Path):
 
     def describe(self, values: NDArray[Any]) -> xr.Dataset:
         law = self.law
-        samples = with_reward(from_tokens(values, law.states), values, law.tilt)
+        samples = with_reward(from_tokens(values, law.states), values, law.tilt.checked)
         return samples.assign_attrs(
             mask=law.mask, gamma=law.tilt.gamma, score=repr(law.score), accuracy=SCORE_LIMITED
         )

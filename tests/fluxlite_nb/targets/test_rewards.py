@@ -6,6 +6,7 @@ import pytest
 
 import fluxlite_nb as fl
 import lattice
+from fluxlite_nb.targets.binding import bind
 from tests import truth
 
 SPINS = np.array([-1, 1], np.int8)
@@ -41,9 +42,12 @@ def mostly_up(x):
 
 def test_changes_by_trial_match_the_formula_in_either_layout():
     x = np.random.default_rng(0).choice(SPINS, (5, 12))
-    tried, given = fl.Tilt(reward=fl.Reward(ring, batch=7)), fl.Tilt(1, fl.Reward(ring, ring_flips))
+    tried, given = (
+        bind(fl.Tilt(1, fl.Reward(ring, changes, batch=7)), 12, SPINS, "exact")
+        for changes in ("all", ring_flips)
+    )
     np.testing.assert_allclose(tried.flips(x), ring_flips(x), atol=1e-6)
-    np.testing.assert_allclose(tried.changes(x, SPINS), given.changes(x, SPINS), atol=1e-6)
+    np.testing.assert_allclose(tried.changes(x), given.changes(x), atol=1e-6)
 
 
 def test_a_sum_over_sites_is_recognised_and_then_costs_no_calls():
@@ -53,16 +57,15 @@ def test_a_sum_over_sites_is_recognised_and_then_costs_no_calls():
         rows.append(len(x))
         return table[np.arange(40), x].sum(axis=1)
 
-    guided = fl.Tilt(reward=summed).guided(40, np.arange(5), "exact")
+    guided = bind(fl.Tilt(reward=summed), 40, np.arange(5), "exact")
     probes, x = sum(rows), np.random.default_rng(1).integers(5, size=(3, 40))
-    changes = guided.changes(x, np.arange(5))
-    np.testing.assert_allclose(changes, table - table[np.arange(40), x][..., None], atol=1e-4)
+    np.testing.assert_allclose(np.diff(guided.changes(x)[0]), np.diff(table), atol=1e-4)
     assert sum(rows) == probes < 1500
 
 
 def test_the_papers_weights_get_true_changes_of_a_weak_reward_too():
     x = np.random.default_rng(0).choice(SPINS, (2, 100))
-    guided = fl.Tilt(reward=lambda x: ring(x) / 100).guided(100, SPINS, "paper")
+    guided = bind(fl.Tilt(reward=lambda x: ring(x) / 100), 100, SPINS, "paper")
     np.testing.assert_allclose(guided.flips(x), ring_flips(x) / 100, atol=1e-6)
 
 
@@ -83,6 +86,13 @@ def test_the_built_in_score_is_exact_for_any_reward(score, reward):
     assert abs(run.log_z - np.log(weight.sum())) < 4 * run.log_z_error < 0.2
     mean, error = lattice.summary(run).magnetization_per_site.values[:2]
     assert abs(mean - np.average(states.mean(axis=1), weights=weight)) < 4 * error
+
+
+@pytest.mark.parametrize(("seen", "message"), [([1, 0], "3 sites"), ([1, 0, -1], "got -1")])
+def test_a_listed_chain_refuses_observations_that_do_not_fit(seen, message):
+    target = fl.Tilt(reward=fl.Inpainting(seen, [True] * len(seen)))
+    with pytest.raises(ValueError, match=message):
+        fl.exact_law(target, fl.FiniteChain.random(2, 3, rng=0))
 
 
 def test_strong_inpainting_on_another_lattice(score):
