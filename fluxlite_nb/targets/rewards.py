@@ -36,7 +36,7 @@ class Reward:
         Whether `fn` can judge a state that still holds masks. If not, it is never shown one.
     completions : int
         Otherwise, how many completions of such a state are drawn and judged in its place.
-        With 0, the reward acts at the end alone. At equal calls, more particles gain more.
+        With 0, the reward acts at the end alone.
     batch : int, optional
         The most states in one call.
     """
@@ -45,7 +45,7 @@ class Reward:
     changes: Function | str = "auto"
     _: KW_ONLY
     sees_masks: bool = False
-    completions: int = 1
+    completions: int = 2
     batch: int | None = None
 
     def __post_init__(self) -> None:

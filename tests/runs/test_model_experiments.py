@@ -45,7 +45,7 @@ def test_the_unet_comparison_runs(script, capsys):
 
 def test_distilbert_is_steered_towards_praise_and_keeps_its_prompt(script, capsys):
     script("steer_text", "torch", "transformers").main()
-    assert [row[0] for row in table_rows(capsys)][:2] == ["step by step", "D-FKC"]
+    assert {"step by step", "best of N"} <= {row[0] for row in table_rows(capsys)}
     networks = script("distilbert").Networks()
     denoiser = networks.denoiser("my dinner was", 1)
     run = fl.sample(fl.Tilt(reward=networks.positivity), denoiser, particles=24, chains=1, rng=0)

@@ -13,10 +13,12 @@ from ...scores.products import factors_of
 from ...smc.path import COMPLETE, Floats, Swarm
 from ...smc.resampling import normalise
 from ...targets.guesses import site_terms
+from ...targets.rewards import soften
 from ...targets.tilt import Tilt
 
 PIECE = 2**18  # logits that are copied out of a network's output at a time
 NEVER = -1e6  # networks write such logits, as −10⁹ or the least float, to mean −inf
+MOST_LUCK = 3.0  # in log-weight
 Tokens = NDArray[np.int32]
 Logits = NDArray[np.float32]
 Flags = NDArray[np.bool_]
@@ -67,21 +69,26 @@ class MaskedLaw:
         self.completions = self.reward.completions if self.reward and not self.sees_masks else 0
 
     def keys(self, step: int, swarm: Swarm) -> NDArray[np.uint64]:
-        """Each particle's random streams for `propose`, as [particle, 1 + completions].
+        """Each particle's random streams for its tokens and for its completions: [particle, 2].
 
         A chain's completions always use the same numbers, so that their luck mostly cancels
         between its particles and between steps.
         """
-        chain_keys = swarm.keys(0, COMPLETE)[:: swarm.particles, None]
-        shared = streams.derive(chain_keys, np.arange(self.completions))
-        return np.column_stack([swarm.keys(step), shared.repeat(swarm.particles, axis=0)])
+        shared = streams.derive(swarm.keys(0, COMPLETE)[:: swarm.particles], 0)
+        return np.column_stack([swarm.keys(step), shared.repeat(swarm.particles)])
+
+    def _uniforms(self, keys: NDArray[np.uint64], sites: NDArray[np.intp]) -> Floats:
+        """A number for each site's token, and evenly spaced ones, so that completions differ."""
+        own, shared = streams.uniforms(streams.derive(keys, sites[:, None])).T
+        spaced = shared[:, None] + np.linspace(0, 1, self.completions, endpoint=False)
+        return np.column_stack([own, spaced - (spaced >= 1)])
 
     def propose(
         self, x: Tokens, wanted: Flags, keys: Any, ramp: float, unguided: bool = False
     ) -> Proposal:
         """Call each model once on each distinct particle, and draw for the `wanted` sites."""
         filler = int(self.mask == 0)  # what stands where nothing can be drawn: never the mask
-        draws = np.full((*x.shape, keys.shape[1]), filler, np.int32)
+        draws = np.full((*x.shape, 1 + self.completions), filler, np.int32)
         log_total, plain = np.zeros(x.shape), draws[..., 0].copy()
         asking = np.flatnonzero(wanted.any(axis=1))
         for batch in distinct_batches(x[asking], self.limit):
@@ -92,7 +99,7 @@ class MaskedLaw:
                 pairs, rows = np.unique(batch.rows[member] * x.shape[1] + site, return_inverse=True)
                 states, sites = np.divmod(pairs, x.shape[1])
                 logits = [self._rows(output, states, sites) for output in outputs]
-                uniforms = streams.uniforms(streams.derive(keys[at[0]], site[:, None]))
+                uniforms = self._uniforms(keys[at[0]], site)
                 terms = None if self.table is None else np.float32(ramp) * self.table[sites]
                 draws[at], log_total[at] = self._draw(logits, terms, rows, uniforms)
                 if unguided:
@@ -155,22 +162,41 @@ class MaskedLaw:
             return np.zeros(tokens.shape, np.float32)
         return self.table[self.free, tokens % self.states] * (tokens != self.mask)
 
-    def residual(self, x: Tokens, completions: Tokens) -> Floats:
-        """The reward less the table's terms: exact if the reward can judge x, else a forecast."""
-        residual = np.full(len(x), self.constant)
+    def residuals(self, x: Tokens, completions: Tokens) -> Floats:
+        """The reward less the table's terms, of each of the `completions` of x, along a last axis.
+
+        If the reward can judge x itself, they all stand for x. With no completions, it gives 0.
+        """
+        residuals = np.full((len(x), max(self.completions, 1)), self.constant)
         if self.reward is None:
-            return residual
-        revealed = (x[:, self.free] != self.mask).mean(axis=1)
-        judged = (revealed == 1) | self.sees_masks
+            return residuals
+        judged = (x != self.mask).all(axis=1) | self.sees_masks
         if judged.any():
-            residual[judged] = self.reward.once_each(x[judged]) - self.tabled(x[judged])
+            residuals[judged] = (self.reward.once_each(x[judged]) - self.tabled(x[judged]))[:, None]
         if completions.size and not judged.all():
             partial = x[~judged, None]
             whole = np.where(partial == self.mask, completions[~judged].swapaxes(1, 2), partial)
             rewards = self.reward.once_each(whole.reshape(-1, x.shape[1])).reshape(whole.shape[:2])
-            log_mean = normalise(rewards - self.tabled(whole))[1] - np.log(self.completions)
-            residual[~judged] = revealed[~judged] * log_mean
-        return residual
+            residuals[~judged] = rewards - self.tabled(whole)
+        return residuals
+
+    def forecast(self, x: Tokens, residuals: Floats, particles: int) -> Floats:
+        """log mean e^`residuals`, trusted by the share of x that is revealed, or less.
+
+        A particle whose completions were merely unlucky must not be resampled away, or its part of
+        the target is lost unseen. So where a chain's particles disagree on which completions are
+        the good ones, the trust is cut until that luck is worth at most `MOST_LUCK`.
+        """
+        if not self.completions:
+            return residuals[:, 0].copy()
+        count = self.completions
+        soft = soften(residuals, particles * count).reshape(-1, particles, count)
+        if count > 1:  # with one, any difference may be luck
+            soft -= soft.mean(axis=2, keepdims=True)
+        luck = np.ptp(soft, axis=1).max(axis=1).repeat(particles)
+        revealed = (x[:, self.free] != self.mask).mean(axis=1)
+        trust = np.where(revealed < 1, np.minimum(revealed, MOST_LUCK / luck.clip(MOST_LUCK)), 1)
+        return trust * (normalise(residuals)[1] - np.log(count))
 
 
 def _pieces(wanted: Flags, size: int) -> Any:

@@ -22,7 +22,7 @@ from .law import Flags, MaskedLaw, Proposal
 class MaskedPath(Path):
     """What both schemes share. A particle that is ruled out is no longer shown to any function.
 
-    The state has each particle's `residual` reward, and how much of it the weight has `credited`.
+    The state has the reward's `residuals`, and how much of them each weight has `credited`.
     """
 
     law: MaskedLaw
@@ -35,11 +35,11 @@ class MaskedPath(Path):
 
     def start(self, swarm: Swarm) -> Move:
         template = self.law.template
-        residual = self.law.residual(template[None], np.empty(0, np.int32))
+        residuals = self.law.residuals(template[None], np.empty(0, np.int32))
         state = {
             "tokens": np.tile(template, (swarm.size, 1)),
             "alive": np.ones(swarm.size, bool),
-            "residual": residual.repeat(swarm.size),
+            "residuals": residuals.repeat(swarm.size, axis=0),
             "credited": np.zeros(swarm.size),
         }
         return Move(state, np.zeros(swarm.size))
@@ -50,12 +50,12 @@ class MaskedPath(Path):
         x[due] = proposal.tokens[due]
         state["alive"] &= ~(due & (proposal.log_total == -np.inf)).any(axis=1)
         changed = due.any(axis=1) & state["alive"]
-        state["residual"][changed] = self.law.residual(x[changed], proposal.completions[changed])
+        state["residuals"][changed] = self.law.residuals(x[changed], proposal.completions[changed])
 
     def _weigh(self, state: State, gain: Floats, ramp: float, step: int, swarm: Swarm) -> Floats:
         """`gain`, plus what brings a particle's credit for the residual up to date."""
-        before, residual = state["credited"], state["residual"]
-        last = step + 1 == self.steps
+        residual = self.law.forecast(state["tokens"], state["residuals"], swarm.particles)
+        before, last = state["credited"], step + 1 == self.steps
         state["credited"] = residual if last else ramp * soften(residual, swarm.particles)
         gain = gain + state["credited"] - before if self.rule.weighted else np.zeros(swarm.size)
         return np.where(state["alive"], gain, -np.inf)

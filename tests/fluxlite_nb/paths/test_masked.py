@@ -79,6 +79,17 @@ def test_a_strong_interaction_is_not_mistaken_for_terms_of_single_sites(pair):
     assert listed.total_variation(run, listed.tilted(law, 1, tied)) < 0.1  # a lost mode gives 0.5
 
 
+@pytest.mark.parametrize("completions", [1, 2, 4])
+def test_particles_with_unlucky_completions_are_not_lost(completions):
+    def tied(x):  # few completions hit the one token of ten that would do
+        return -100.0 * (x[:, 0] != x[:, 2])
+
+    target = fl.Tilt(reward=fl.Reward(tied, completions=completions))
+    denoiser = listed.exact_denoiser(np.full((10,) * 3, 1e-3))
+    run = fl.sample(target, denoiser, particles=1000, chains=32, rng=1)
+    assert abs(run.log_z - np.log(0.1)) < 4 * run.log_z_error < 0.4  # losing them gives −1 or less
+
+
 def test_a_denoiser_that_fits_no_law_gives_its_mean_over_orders():
     first, second = np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]]), np.array([[0.3, 0.7]] * 3)
 
