@@ -102,7 +102,9 @@ def _select(path: Path, state: State, ancestors: NDArray[np.intp], swarm: Swarm)
     packed = {name: state.pop(name) for name in path.packed if name in state}
     for array in packed.values():
         swarm.workers.take(array, ancestors)
-    return path.select(state, ancestors) | packed
+    state = path.select(state, ancestors)
+    state.update(packed)  # in place: a second dict would keep the last step's arrays alive
+    return state
 
 
 def _own_indices(swarm: Swarm) -> NDArray[np.intp]:

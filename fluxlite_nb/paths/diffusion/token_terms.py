@@ -14,7 +14,7 @@ from lattice.models import Model
 
 from ...kernels.jumps import Neighbourhood
 from ...kernels.tokens import Table, potts_terms
-from ...smc.path import State
+from ...smc.path import State, selected
 
 SHARED = "shared_"  # begins the names of arrays in the state that are not by particle
 SLOTS = 6  # tables come in multiples of this, so that few versions of the loop are compiled
@@ -60,7 +60,7 @@ def forget_tables(state: State) -> None:
 
 def select(state: State, ancestors: NDArray[np.intp]) -> State:
     """See `Path.select`."""
-    state.update({k: array[ancestors] for k, array in state.items() if not k.startswith(SHARED)})
+    state |= selected({k: a for k, a in state.items() if not k.startswith(SHARED)}, ancestors)
     return state
 
 

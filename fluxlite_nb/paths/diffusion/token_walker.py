@@ -15,7 +15,7 @@ from ...calls import naming_step
 from ...controls.rule import Regime
 from ...kernels.tokens import Table
 from ...scores.external import ExternalScore
-from ...scores.products import factors_of
+from ...scores.products import Factor, factors_of
 from ...settings import Settings
 from ...smc.path import START, Floats, State, Swarm
 from ...targets.binding import bind
@@ -23,7 +23,7 @@ from ...targets.rewards import soften
 from ...targets.samples import EXACT, SCORE_LIMITED, from_tilted, from_tokens, with_reward
 from ...targets.tilt import Tilt
 from . import token_jumps, token_terms
-from .running_density import RunningDensity, hand_over
+from .running_density import Look, RunningDensity, hand_over
 from .spin_law import annealing_exponent
 from .token_terms import NOTHING, LogWeight, Term, combine, log_weight
 from .walker import Level, Limits, Rates, Walker
@@ -59,12 +59,9 @@ class TokenWalker(Walker):
             RunningDensity(factor.model, f"score{i}", last=factor is factors[-1])
             for i, factor in enumerate(factors)
         ]
-        # Λ hands over to each score's own model or else to the target, where there is one.
-        models = {f"trained{i}": factor.model.trained_on for i, factor in enumerate(factors)}
-        self.known = [name if model else self.model and "target" for name, model in models.items()]
+        self.models, self.known = _lattice_models(self.model, factors)
         if not _weighs_exactly(settings):
             self.known = [None] * len(factors)
-        self.models = {k: model for k, model in {"target": self.model, **models}.items() if model}
         self.normalised = all(self.known)
         neighbours = self.sites * (self.states - 1)
         self.regime = Regime(self.gamma, self._strength(), neighbours, spins is not None)
@@ -100,23 +97,31 @@ class TokenWalker(Walker):
         token_terms.forget_tables(state)
         weights = self._log_weights(state)
         reward = self._reward(state, weights)
-        looks = [each.look(state, level.sigma, drift, swarm.workers) for each in self.densities]
-        state["gap"] = np.zeros(swarm.size)
-        for i, name in enumerate(self.known):
-            if name:
-                known = weights[name].whole
-                state["gap"] += self.exponents[i] * (known.value - looks[i].log_p.value)
-                looks[i] = hand_over(looks[i], known, level.sigma)
+        looks = self._looks(state, weights, level.sigma, drift, swarm)
         log_p = combine(self.exponents, [look.log_p for look in looks])
         rate = combine(self.exponents, [look.rate for look in looks])
         soft = soften(reward.value, swarm.particles)
         state["log_q"] = log_p.value + level.ramp * (soft if level.sigma else reward.value)
         state["source"] = rate.value + level.ramp_rate * soft
 
+        # The reward of an edge is all of log ρ that the first score does not account for.
         score, reward = looks[0].log_p, reward._replace(value=soft)
         surplus = combine([1, -self.gamma, level.ramp], [log_p, score, reward])
         growth = combine([1, level.ramp_rate], [rate, reward]) if drift else NOTHING
         token_terms.set_edges(state, [score, surplus, self._energy(weights), growth])
+
+    def _looks(
+        self, state: State, weights: dict[str, LogWeight], sigma: float, drift: bool, swarm: Swarm
+    ) -> list[Look]:
+        """Each model's. Sets `gap` to log(known) − Λ, which a perfect score ends constant."""
+        looks, state["gap"] = [], np.zeros(swarm.size)
+        for density, name, exponent in zip(self.densities, self.known, self.exponents, strict=True):
+            look = density.look(state, sigma, drift, swarm.workers)
+            if name:
+                state["gap"] += exponent * (weights[name].whole.value - look.log_p.value)
+                look = hand_over(look, weights[name].whole, sigma)
+            looks.append(look)
+        return looks
 
     def _log_weights(self, state: State) -> dict[str, LogWeight]:
         return {name: log_weight(model, state, name) for name, model in self.models.items()}
@@ -172,6 +177,15 @@ class TokenWalker(Walker):
         if self.trained_on is None:
             return with_reward(from_tokens(values, self.states), values, self.reward.fn)
         return with_reward(from_tilted(values, self.trained_on), values, self.reward.fn)
+
+
+def _lattice_models(
+    target: Model | None, factors: list[Factor]
+) -> tuple[dict[str, Model], list[str | None]]:
+    """The energies that are known, by name, and the name of that which each score's Λ ends on."""
+    trained = {f"trained{i}": factor.model.trained_on for i, factor in enumerate(factors)}
+    models = {name: model for name, model in {"target": target, **trained}.items() if model}
+    return models, [name if name in models else "target" if target else None for name in trained]
 
 
 def _weighs_exactly(settings: Settings) -> bool:

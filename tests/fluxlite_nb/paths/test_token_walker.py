@@ -8,8 +8,8 @@ import xarray as xr
 
 import fluxlite_nb as fl
 import lattice
+from tests import cuts, truth
 from tests import listed_models as listed
-from tests import truth
 
 LAW, OTHER = listed.random_law(3, 3, seed=0), listed.random_law(3, 3, seed=1)
 TABLE = np.random.default_rng(2).normal(size=LAW.shape)
@@ -186,6 +186,41 @@ def test_networks_and_a_reward_may_all_write_into_one_buffer():
         for r, make in [(spoiling, buffered), (reward, listed.exact_score)]
     )
     xr.testing.assert_equal(one, other)
+
+
+def test_a_cut_run_resumes_with_its_tables(tmp_path):
+    target, score, path = fl.Tilt(1.5, reward), score_of(POTTS), tmp_path / "run.nc"
+    options = SIZE | {"control": "heu", "particles": 20, "ess_threshold": 0.9}
+    cuts.interrupt(lambda: fl.sample(target, score, output=path, **options), after=5)
+    resumed = fl.resume(path, target=target, score=score)
+    xr.testing.assert_identical(resumed, fl.sample(target, score, **options))
+
+
+def test_a_users_basis_is_compiled_in():
+    def uphill(edge):
+        return np.sqrt(edge.ratio) * np.maximum(edge.score, 0)
+
+    run = fl.sample(fl.Tilt(2), listed.exact_score(LAW), control=fl.VCG(["anchor", uphill]), **SIZE)
+    listed.assert_follows(run, LAW**2)
+    assert run.theta.sel(basis="uphill").any()
+
+
+def test_d_vcg_keeps_the_guided_rate_where_a_few_particles_face_a_strong_reward():
+    target = fl.Tilt(1, fl.Inpainting([0] * 40, [True] * 40))
+    score = fl.ExternalScore(lambda x, _: np.zeros((*x.shape, 20)), 40, 20)
+    run = fl.sample(target, score, control="vcg", steps=64, particles=8, scheme="paper", rng=1)
+    assert (run.tokens != 0).mean() < 0.01  # 19·e^−10 in truth
+
+
+def test_a_large_network_gets_no_pilot():
+    rows = []
+
+    def flat(x, sigma):
+        rows.append(len(x))
+        return np.zeros((*x.shape, 2**16), np.float32)
+
+    run = fl.sample(fl.Tilt(), fl.ExternalScore(flat, 4, 2**16), chains=1, rng=1)
+    assert sum(rows) <= run.weight.size * (run.sizes["step"] + 1)
 
 
 def test_a_large_vocabulary_takes_little_more_memory_than_the_networks_output():
