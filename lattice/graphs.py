@@ -235,6 +235,6 @@ def _checked_edges(edges: ArrayLike, n_sites: int) -> NDArray[np.int32]:
         if broken.any():
             index = broken.argmax()
             raise ValueError(f"edge {index} is ({pairs[index, 0]:g}, {pairs[index, 1]:g}): {rule}")
-    checked = pairs.astype(np.int32)
+    checked = pairs.astype(np.int32, order="C")
     checked.flags.writeable = False
     return checked

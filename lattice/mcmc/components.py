@@ -21,7 +21,7 @@ QUEUE = BACKLOG + 2 * WORD + 2  # the room that they need
 def connect(edges: Edges, bonds: Any, parent: Any, queue: Any) -> None:
     """Make `parent` a forest with one tree for each component, in which parents come first.
 
-    Edge e is bonded if bit e of `bonds` is set.
+    Edge e is bonded if bit e of `bonds` is set. Bits are cleared on the way.
     """
     ends, words = edges.ends, bonds.view(np.uint64)
     for site in range(len(parent)):

@@ -108,16 +108,16 @@ def _decoded(
     values: NDArray[Any], model: Model, error: Callable[[int, str], ValueError]
 ) -> NDArray[Any]:
     """`values` as the model's spins. `error` says where a flat index lies."""
-    if not isinstance(model, Ising):
-        legal, rule = model.is_legal(values), model.legal_values
-    else:
+    if isinstance(model, Ising):
         down = values.flat[np.argmax(values != 1)]  # the first decides between 0/1 and ±1
-        legal = values == (0 if down == 0 else -1)
-        legal |= values == 1
-        rule = "all 0 or 1, or all -1 or 1"
+        legal, rule = values == (0 if down == 0 else -1), "all 0 or 1, or all -1 or 1"
+        spins = (values == 1).view(np.int8)  # changed in place, as samples may fill the memory
+        legal |= spins.view(bool)
+        spins += spins
+        spins -= 1
+    else:
+        legal, rule = model.is_legal(values), model.legal_values
     if not legal.all():
         at = int(legal.argmin())
         raise error(at, f"spins must be {rule}, got {values.flat[at]:g}")
-    if isinstance(model, Ising):
-        return (values == 1).view(np.int8) * 2 - 1
-    return values.astype(model.values.dtype)
+    return spins if isinstance(model, Ising) else values.astype(model.values.dtype)

@@ -17,7 +17,7 @@ from ..runtime.store import StrPath
 COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//|^\s*(%|```)")
 WORDS = {"true": 1.0, "false": 0.0}
 SPACED = re.compile(r'[\d."]\s+["\d.+-]')  # two numbers with only space between them
-MISTYPED = re.compile(r"[\dOol.+-]+")  # with letters for 0 and 1
+MISTYPED = re.compile(r"[+-]?[\dOol][\dOol.]*")  # with letters for 0 and 1
 THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 CHUNK = 1024  # lines read at a time, so that one odd line slows few others
 
@@ -137,7 +137,8 @@ def _uncommented(text: str) -> str:
 def _delimiter(text: str) -> str | None:
     """A semicolon, bar or comma, or None for spaces. Beside others, commas may be decimal."""
     text = _uncommented(text)
-    return next((mark for mark in ";|" + "," * (not SPACED.search(text)) if mark in text), None)
+    marks = ";|" if SPACED.search(text) else ";|,"
+    return next((mark for mark in marks if mark in text), None)
 
 
 def _line(number: int, text: str, delimiter: str | None) -> Line | None:

@@ -44,6 +44,7 @@ LARGER = {
     "critical": lattice.Ising(TORUS, 0.44),
     "honeycomb strip": lattice.Ising(lattice.honeycomb(3, 41, periodic=False), 0.7),
     "long ring": lattice.Ising(lattice.chain(1024), 2),
+    "edges by column": lattice.Ising(lattice.Graph(np.asfortranarray(TORUS.edges), 1665), 0.5),
     "frozen": lattice.Ising(TORUS, 30),
     "shuffled": lattice.Ising(SHUFFLED, 0.6),
     "star": lattice.Ising(lattice.Graph([(i, 2000) for i in range(2000)], 2001), 2),
