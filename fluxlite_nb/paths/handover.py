@@ -35,14 +35,16 @@ LEG_PARTICLES = 64
 
 @dataclass
 class Handover(Path):
-    """`steered` ends where `annealed` begins."""
+    """`steered` ends where `annealed` begins, and that ends on the law of `target`."""
 
     steered: ExactDiffusion
     annealed: TemperaturePath
+    target: SpinWalker
 
     def __post_init__(self) -> None:
         self.steps, self.sites = self.steered.steps + self.annealed.steps, self.steered.sites
         self.packed, self.cost = self.steered.packed, self.steered.cost + self.annealed.cost
+        self.model = self.annealed.model
 
     @property
     def legs(self) -> list[Path]:
@@ -58,7 +60,9 @@ class Handover(Path):
             state = self.annealed.adopt(state["spins"], swarm)
         # This leg counts its steps from 0 again, so it needs random streams of its own.
         own = replace(swarm, key=int(streams.derive(swarm.key, 2**62)))
-        return self.annealed.advance(state, step - self.steered.steps, weight, own)
+        move = self.annealed.advance(state, step - self.steered.steps, weight, own)
+        constant = self.target.constant * (step + 1 == self.steps)  # which no Hamiltonian holds
+        return move._replace(log_gain=move.log_gain + constant)
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         return self.annealed.select(state, ancestors)
@@ -67,7 +71,7 @@ class Handover(Path):
         return self.annealed.values(state, swarm)
 
     def describe(self, values: NDArray[Any]) -> xr.Dataset:
-        return self.annealed.describe(values)
+        return self.target.describe(values)
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
         cut = self.steered.steps
@@ -84,14 +88,14 @@ def plan_steering(target: Any, score: PatchScore, pilot: Pilot) -> Iterator[Plan
     settings = pilot.settings
     walker = SpinWalker(target, score, settings.control == "auto", settings.scheme)
     free = settings.finish and settings.scheme == "exact" and not settings.steps
-    if not (free and isinstance(target, lattice.Ising)):
+    if not (free and isinstance(walker.model, lattice.Ising)):
         yield from plan_diffusion(walker, pilot)
         return
     yield from plan_diffusion(walker, pilot, ALLOWANCE)
-    steered, start = _safe_leg(target, score, pilot)
-    for plan in plan_temperature(target, pilot, start):
+    steered, start = _safe_leg(walker.model, score, pilot)
+    for plan in plan_temperature(walker.model, pilot, start):
         assert isinstance(plan.path, TemperaturePath)
-        yield plan._replace(path=Handover(steered, plan.path))
+        yield plan._replace(path=Handover(steered, plan.path, walker))
 
 
 def _safe_leg(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import xarray as xr
 
-from lattice.models import Model
 from lattice.runtime import journal, store, streams
 from lattice.runtime.threads import Workers, resolve_threads
 
@@ -192,7 +191,7 @@ def _course(job: Job, plan: Plan, attempt: int, output: store.StrPath | None) ->
 def _attempt(job: Job, plan: Plan, follower: Follower, means: Means) -> Attempt:
     outcome = follower.follow(means.executor, means.task_threads, means.progress)
     faults = convergence.faults(outcome, plan.path, job.settings)
-    if isinstance(job.target, Model) and not (faults or plan.path.caveat):
+    if plan.path.model and not (faults or plan.path.caveat):
         with Workers(means.threads) as cpu:  # these checks have too few particles for a card
-            faults = equilibrium.faults(job.target, outcome, job.settings.seed, cpu)
+            faults = equilibrium.faults(plan.path.model, outcome, job.settings.seed, cpu)
     return Attempt(plan, outcome, follower.film, faults)

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from lattice.models import Model
 from lattice.runtime import streams
 from lattice.runtime.blocks import padded
 from lattice.runtime.threads import Workers
@@ -90,6 +91,8 @@ class Path(ABC):
     """Why the result is biased however many particles it has, if it is."""
     known_log_z: float | None = None
     """The right answer, where the path can work it out."""
+    model: Model | None = None
+    """The Hamiltonian of its last law, if it has one. Checks then sweep the result."""
     packed: tuple[str, ...] = ()
     """The arrays of its state that are [block, site, lane], and live on the workers' device."""
     cost: float = 0.0

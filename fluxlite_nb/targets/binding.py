@@ -26,6 +26,8 @@ class BoundReward:
     """[site, value]: a sum over sites, whose changes stand for the reward's."""
     whole: bool = False
     """Whether nothing else was found in the reward, so that `fn` can wait until the end."""
+    certain: bool = False
+    """Whether the reward is its `table`, or 0, by its very definition."""
 
     def __call__(self, x: NDArray[Any]) -> Floats:
         return np.zeros(len(x)) if self.fn is None else self.fn(x)
@@ -55,9 +57,9 @@ def bind(target: Any, sites: int, values: NDArray[Any], scheme: str) -> BoundRew
     """Check the reward of `target`, if it has one, and decide what its "auto" changes are."""
     reward, strict = target.checked if isinstance(target, Tilt) else None, scheme == "paper"
     if reward is None:
-        return BoundReward(None, values)
+        return BoundReward(None, values, certain=True)
     if (known := reward.known_table(sites, values)) is not None:
-        return BoundReward(reward, values, known, whole=True)
+        return BoundReward(reward, values, known, whole=True, certain=True)
     if strict and reward.changes == "none":
         raise ValueError("scheme='paper' is wrong without the reward's changes, got changes='none'")
     if reward.changes != "auto":

@@ -54,7 +54,7 @@ class DiffusionPath(Path):
     steps: int
 
     def __post_init__(self) -> None:
-        self.sites = self.walker.sites
+        self.sites, self.model = self.walker.sites, self.walker.model
         self.normalised = self.walker.normalised and self.rule.weighted
         self.caveat = self.rule.caveat or self.walker.caveat
         self.packed, self.cost = self.walker.packed, self.steps * self.walker.cost

@@ -19,6 +19,8 @@ class SpinLaw(NamedTuple):
     score: PatchScore
     gamma: float
     couplings: Couplings
+    model: lattice.Ising
+    """The same law, if the score knows the model behind its data."""
 
     def regime(self, hidden: bool) -> Regime:
         """What the controls may know. A `hidden` reward is one that the couplings leave out."""
@@ -30,7 +32,7 @@ class SpinLaw(NamedTuple):
 
 
 def split(target: Any, score: PatchScore, field: Floats | None, cautious: bool) -> SpinLaw:
-    """The law of `target` times e^(field·x). With no `field`, there is a reward of unknown form.
+    """The law of `target`. A tilt's reward is field·x, or with no `field`, of unknown form.
 
     The reward is all that p^γ leaves over, so the path ends on the target whatever γ is. A γ above
     1 leads to states that the data never showed, where the score is guesswork: `cautious` leaves
@@ -40,17 +42,18 @@ def split(target: Any, score: PatchScore, field: Floats | None, cautious: bool) 
     """
     if isinstance(target, Tilt):
         gamma = float(target.gamma)
-        bond, pull = (gamma * term for term in _terms(score.trained_on))
+        model = _tilted(score, gamma, 0.0 if field is None else field)
     else:
-        score = _fitted_to(target, score)
-        gamma, (bond, pull) = annealing_exponent(target, score.trained_on), _terms(target)
-    pull = pull if field is None else pull + field
+        score, model = _fitted_to(target, score), target
+        gamma = annealing_exponent(target, score.trained_on)
+    bond, pull = _terms(model)
     if cautious and score.trained_on:
         gamma, trained = min(max(gamma, 0.0), 1.0), _terms(score.trained_on)[1]
         if (field is not None) * np.mean(pull) * trained < LEAST_PULL * trained**2:
             score = score.without_field()
     own_bond, own_pull = (gamma * term for term in _terms(score.trained_on))
-    return SpinLaw(score, gamma, couplings_on(score.graph, bond, bond - own_bond, pull - own_pull))
+    couplings = couplings_on(score.graph, bond, bond - own_bond, pull - own_pull)
+    return SpinLaw(score, gamma, couplings, model)
 
 
 def annealing_exponent(target: Any, trained_on: Any) -> float:
@@ -62,6 +65,14 @@ def annealing_exponent(target: Any, trained_on: Any) -> float:
 def _terms(model: lattice.Ising | None) -> tuple[Any, Any]:
     """βJ and βh."""
     return (model.beta * model.coupling, model.beta * model.field) if model else (0.0, 0.0)
+
+
+def _tilted(score: PatchScore, gamma: float, field: Any) -> lattice.Ising:
+    """The model behind the data of `score`, to the power `gamma` and times e^(field·x)."""
+    bond, pull = (gamma * term for term in _terms(score.trained_on))
+    beta = abs(gamma) * (score.trained_on.beta if score.trained_on else 0) or 1.0
+    pull = pull + field if np.any(field) else pull
+    return lattice.Ising(score.graph, beta, bond / beta, pull / beta)
 
 
 def _fitted_to(target: Any, score: PatchScore) -> PatchScore:

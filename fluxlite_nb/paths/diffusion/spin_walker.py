@@ -51,7 +51,8 @@ class SpinWalker(Walker):
         self.field, self.constant = (up - down) / 2, (up + down).sum() / 2
 
         law = split(target, score, None if self.opaque else self.field, cautious)
-        self.score, self.gamma, self.couplings = law
+        self.score, self.gamma, self.couplings, model = law
+        self.model = model if self.normalised and self.reward.certain else None
         self.regime, self.trained_on = law.regime(hidden=self.opaque), score.trained_on
         self.cost = 0.0 if self.opaque else STEP_COST * self.sites
         self.attrs = {"gamma": self.gamma, "score": repr(score)}
@@ -80,7 +81,7 @@ class SpinWalker(Walker):
 
     def _asks(self, level: Level) -> bool:
         """Whether the user's reward is called. It has the last word over a table found by trial."""
-        return self.opaque or (self.reward.fn is not None and not level.sigma)
+        return self.opaque or (not (self.reward.certain or level.sigma))
 
     def _ask(self, state: State, swarm: Swarm) -> Floats:
         """What the compiled terms leave out of the reward. Its changes are added to theirs."""

@@ -8,6 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from lattice.models import Model
+
 from ...controls.bases import Basis
 from ...controls.rule import Regime
 from ...smc.path import Floats, State, Swarm, selected
@@ -62,6 +64,7 @@ class Walker(ABC):
     normalised: bool = True
     caveat: str | None = None
     limits: Limits = Limits()
+    model: Model | None = None
     packed: tuple[str, ...] = ()
     cost: float = 0.0
     """As in `Path`, but of one step."""

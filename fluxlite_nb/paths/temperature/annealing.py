@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from lattice import datasets, observables
+from lattice.models import Model
 from lattice.runtime.blocks import pack, unpack
 
 from ...kernels.measures import measure
@@ -45,7 +46,7 @@ class TemperaturePath(Path):
     """Whether to note what a pilot needs to know."""
 
     def __post_init__(self) -> None:
-        self.model = self.moves.model
+        self.model: Model = self.moves.model
         self.sites = self.model.graph.n_sites
         self.packed, self.cost = ("spins",), self.moves.cost * (len(self.betas) - 1)
         self.stops = np.arange(self.steps + 1) * (len(self.betas) - 1) // self.steps

@@ -152,6 +152,21 @@ def test_what_steering_cannot_afford_is_finished_by_annealing(monkeypatch):
     assert misses(run, 238.642257) < 3.5
 
 
+@pytest.mark.parametrize("gamma", [1.2, -0.5])
+def test_a_tilt_with_a_known_hamiltonian_is_finished_by_annealing(gamma, monkeypatch):
+    monkeypatch.setattr(handover, "ALLOWANCE", 1)
+    grid, rng = lattice.square(6), np.random.default_rng(0)
+    observed, where = rng.choice([-1, 1], 36), rng.random(36) < 0.3
+    tilt = fl.Tilt(gamma, fl.Inpainting(observed, where, sigma=0.5))
+    run = fl.sample(tilt, scores.fitted().on(grid), rng=0)
+    # Each observed site adds −2·[x ≠ observed] = x·observed − 1.
+    same_law = lattice.Ising(grid, 1.0, 0.4 * gamma, observed * where)
+    assert run.attrs["path"] == "diffusion, then temperature"
+    assert "reward" in run
+    assert run.converged
+    assert misses(run, lattice.exact_log_z(same_law) - where.sum()) < 3.5
+
+
 def test_a_score_from_a_field_finds_the_phase_that_its_data_lack():
     grid = lattice.square(8)
     score = fl.fit(lattice.reference(lattice.Ising(grid, 0.6, field=0.1), 2000, rng=0))
