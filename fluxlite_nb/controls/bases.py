@@ -60,7 +60,9 @@ def gated_tilted(edge: Edge) -> Any:
 @formula
 def _gate(edge: Edge) -> Any:
     """sech Δr."""
-    return 2 / (edge.ratio / edge.annealed + edge.annealed / edge.ratio)
+    return (
+        2 * edge.ratio * edge.annealed / (edge.ratio * edge.ratio + edge.annealed * edge.annealed)
+    )
 
 
 def reward_flux(edge: Edge) -> Any:

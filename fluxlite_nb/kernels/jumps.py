@@ -18,7 +18,7 @@ from lattice.runtime.jit import borrowing_formula, formula, kernel
 from .categorical import find
 from .edges import TINY, Edge, flip_chances, make_edge, reverse, time_reversed
 from .flips import add_divergences, may_cache, rates_of, total_rates
-from .tokens import TILE, Table, change_at, gather, seat
+from .tokens import TILE, Table, change_at, gather, seat, seats_and_tile
 
 CHANGES = 4  # an edge's score, reward, energy and drift
 
@@ -76,8 +76,7 @@ def _make_work(step: Step, others: int) -> Work:
     theta = np.empty((step.theta.shape[1], 1, LANES), np.float32)
     source = np.empty((1, LANES), np.float32)
     return Work(
-        np.empty((LANES, 3), np.uint32),
-        np.empty((TILE + 1, LANES), np.float32),
+        *seats_and_tile(),
         np.empty((TILE, CHANGES, LANES), np.float32),
         np.empty((others, LANES), np.float32),
         np.empty((-(-others // TILE), LANES), np.float32),
@@ -103,10 +102,11 @@ def _mix(near: Neighbourhood, first: int, count: int, work: Work) -> None:
     for index in range(len(near.mix)):
         table = near.tables[index]
         gather(table, work.seats, first, count, work.tile)
-        for which in range(CHANGES):
-            factor = near.mix[index, which]
-            for k in range(count if factor or index == 0 else 0):
-                term = factor * change_at(work.tile, k, table.limit)
+        mix = near.mix[index, 0], near.mix[index, 1], near.mix[index, 2], near.mix[index, 3]
+        for k in range(count):
+            change = change_at(work.tile, k, table.limit)
+            for which in range(CHANGES):
+                term = mix[which] * change
                 held = load(work.changes, (k, which))
                 store(work.changes, (k, which), held + term if index else term)
 

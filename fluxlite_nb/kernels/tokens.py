@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from lattice.runtime.blocks import LANES, cast, load, store
 from lattice.runtime.jit import borrowing_formula, formula, kernel
+from lattice.runtime.lane_math import bounded_exp
 
-TILE = 64
+TILE = 128
 FLOOR = 0.25  # half a step takes at most half of a token's chance, under a truly noised law
 
 
@@ -33,6 +34,12 @@ class Table(NamedTuple):
         values = np.ascontiguousarray(values, np.float32).view()
         values.flags.writeable = False
         return cls(values, rows, np.float32(limit))
+
+
+@formula
+def seats_and_tile() -> tuple[Any, Any]:
+    """Room for `seat` and `gather`."""
+    return np.empty((LANES, 3), np.uint32), np.empty((TILE + 1, LANES), np.float32)
 
 
 @borrowing_formula
@@ -77,9 +84,9 @@ def change_at(tile: Any, k: int, limit: Any) -> Any:
 
 @kernel
 def sum_odds(first: int, last: int, table: Table, x: Any, totals: Any) -> None:
-    """Σ e^change over each site's tokens, its own included, as [block, lane]."""
+    """Σ e^change over all of each site's tokens, as [block, lane]. The limit must be finite."""
     others = table.values.shape[2] - 1
-    seats, tile = np.empty((LANES, 3), np.uint32), np.empty((TILE + 1, LANES), np.float32)
+    seats, tile = seats_and_tile()
     for block in range(first, last):
         seat(x, block, seats)
         total = cast(1, np.float64)
@@ -87,7 +94,7 @@ def sum_odds(first: int, last: int, table: Table, x: Any, totals: Any) -> None:
             count, part = min(TILE, others - start), cast(0, np.float32)
             gather(table, seats, start, count, tile)
             for k in range(count):
-                part += np.exp(change_at(tile, k, table.limit))
+                part += bounded_exp(load(tile, k) - load(tile, TILE), table.limit)
             total += cast(part, np.float64)
         store(totals, block, cast(total, np.float32))
 
