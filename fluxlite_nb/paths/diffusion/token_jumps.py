@@ -1,6 +1,7 @@
 """The chances F and B of a step between tokens, found by the compiled loop."""
 
 import numpy as np
+from numba.core.errors import TypingError
 from numpy.typing import NDArray
 
 from lattice.runtime.blocks import LANES, count_blocks
@@ -42,5 +43,12 @@ def _jump(
     )
     divergence = np.zeros((blocks, len(rates.bases), LANES), np.float32)
     found = Jumps(state["previous"], np.empty(x.shape, np.float32), divergence)
-    swarm.workers.launch(jump_kernel(rates.bases), blocks, LANES * states, near, step, keys, found)
+    loop = jump_kernel(rates.bases)
+    try:
+        swarm.workers.launch(loop, blocks, LANES * states, near, step, keys, found)
+    except TypingError as error:
+        raise ValueError(
+            f"the bases {[basis.__name__ for basis in rates.bases]} do not compile: use arithmetic "
+            "and NumPy's exp, expm1, log, tanh, sqrt, abs, minimum, maximum and where"
+        ) from error
     return found

@@ -203,6 +203,9 @@ def test_a_users_basis_is_compiled_in():
     run = fl.sample(fl.Tilt(2), listed.exact_score(LAW), control=fl.VCG(["anchor", uphill]), **SIZE)
     listed.assert_follows(run, LAW**2)
     assert run.theta.sel(basis="uphill").any()
+    control = fl.VCG(lambda edge: np.arctan(edge.ratio))
+    with pytest.raises(ValueError, match="do not compile: use arithmetic"):
+        fl.sample(fl.Tilt(2), listed.exact_score(LAW), control=control, **SIZE)
 
 
 def test_d_vcg_keeps_the_guided_rate_where_a_few_particles_face_a_strong_reward():
