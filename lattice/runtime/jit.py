@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import numbers
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,8 +50,9 @@ def name_after_callees(function: Function) -> Function:
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:
-    """A hash of the names and source files of all that `function` can reach."""
+    """A hash of the names, source files and constants of all that `function` can reach."""
     reached: dict[Any, None] = {}
+    constants = []
     pending: list[Any] = [function]
     while pending:
         item = pending.pop()
@@ -59,9 +61,11 @@ def _fingerprint(function: Callable[..., Any]) -> str:
             reached[item] = None
             pending += [item.__globals__.get(name) for name in item.__code__.co_names]
             pending += [cell.cell_contents for cell in item.__closure__ or ()]
+        elif isinstance(item, numbers.Number):
+            constants.append(str(item))
     files = {Path(item.__code__.co_filename) for item in reached}
     files |= {Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "lane_math.py")}
-    digest = hashlib.sha256(" ".join(item.__name__ for item in reached).encode())
+    digest = hashlib.sha256(" ".join([*(item.__name__ for item in reached), *constants]).encode())
     for file in sorted(filter(Path.is_file, files)):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
