@@ -1,5 +1,6 @@
 """The Dataset layout that references and runs share, and the model that a Dataset carries."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,19 @@ def graph_of(dataset: xr.Dataset) -> Graph:
 def model_of(dataset: xr.Dataset) -> Model:
     """The model that a reference, a run or one cell of a sweep was drawn from."""
     kind, graph, beta = _single(dataset, "model"), graph_of(dataset), _single(dataset, "beta")
-    coupling, field = (_unpadded(setting(dataset, name)) for name in ("coupling", "field"))
+    coupling, field = (_term(dataset, name) for name in ("coupling", "field"))
     if kind == "potts":
         return Potts(graph, beta, int(_single(dataset, "states")), coupling, field)
     return Ising(graph, beta, coupling, field)
+
+
+def _term(dataset: xr.Dataset, name: str) -> Any:
+    """The coupling or the field. A sweep has a variable for each shape that they take in it."""
+    for variable, values in dataset.data_vars.items():
+        shaped = re.fullmatch(rf"{name}(_(\d|edge|site|state))+", str(variable))
+        if shaped and values.notnull().any():
+            return _unpadded(values.values)
+    return _unpadded(setting(dataset, name))
 
 
 def _single(dataset: xr.Dataset, name: str) -> Any:

@@ -259,4 +259,5 @@ def _weighted_sum(terms: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[
     terms = terms.view(np.int8)  # NumPy is slow to widen booleans
     if weights.ndim == 0:
         return weights * np.einsum("ij->i", terms, dtype=np.int32)
-    return np.einsum("ij,j->i", terms, weights)
+    # In one order of memory, so that rounding does not depend on how many rows come together.
+    return np.einsum("ij,j->i", np.ascontiguousarray(terms), weights)

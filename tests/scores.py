@@ -11,10 +11,10 @@ from fluxlite_nb.scores.fitting import KNOTS, hamiltonian_coefficients
 
 
 @functools.cache
-def fitted():
+def fitted(seed=0):
     """The score of the README's job."""
     model = lattice.Ising(lattice.square(16), 0.4)
-    return fl.fit(lattice.reference(model, 4000, rng=0))
+    return fl.fit(lattice.reference(model, 4000, rng=seed), rng=seed)
 
 
 def wrong(graph, odd=False, size=0.2):

@@ -1,9 +1,11 @@
 """Basis rates. Each is a function of one `Edge` that gives a rate of 0 or more."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numba.core.errors import TypingError
 
 from lattice.runtime.jit import formula
 
@@ -107,6 +109,18 @@ def check_basis(basis: Basis) -> None:
             f"the basis {basis.__name__} must give finite rates of 0 or more, "
             f"got {np.min(rates):.3g}"
         )
+
+
+@contextlib.contextmanager
+def compiling(bases: tuple[Basis, ...]) -> Iterator[None]:
+    """Say what a basis may use, where the compiler would only say what it met."""
+    try:
+        yield
+    except TypingError as error:
+        raise ValueError(
+            f"the bases {[basis.__name__ for basis in bases]} do not compile: use arithmetic "
+            "and NumPy's exp, expm1, log, tanh, sqrt, abs, minimum, maximum and where"
+        ) from error
 
 
 def reads_drift(basis: Basis) -> bool:

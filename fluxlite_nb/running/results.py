@@ -1,5 +1,7 @@
 """A finished run as an xarray Dataset."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -13,22 +15,23 @@ from ..smc.planning import Plan
 def assemble(outcome: Outcome, plan: Plan, settings: Settings, faults: list[str]) -> xr.Dataset:
     """The samples with their weights, log Z, the history, and all that repeats the run."""
     path, history = plan.path, outcome.history
-    run = path.describe(outcome.values).assign(
-        weight=(SAMPLE_DIMS, outcome.weight),
-        origin=(SAMPLE_DIMS, outcome.origin.astype(np.int32)),
-        chain_log_z=("chain", outcome.chain_log_z),
-        ess=(("chain", "step"), history["ess"], {"long_name": "ESS / particles"}),
-        resampled=(("chain", "step"), history["resampled"]),
-    )
+    samples, report = path.describe(outcome.values), path.report(history)
+    variables: dict[str, Any] = {
+        "weight": (SAMPLE_DIMS, outcome.weight),
+        "origin": (SAMPLE_DIMS, outcome.origin.astype(np.int32)),
+        "chain_log_z": ("chain", outcome.chain_log_z),
+        "ess": (("chain", "step"), history["ess"], {"long_name": "ESS / particles"}),
+        "resampled": (("chain", "step"), history["resampled"]),
+    }
     if path.normalised:
-        run = run.assign(
+        variables.update(
             log_z=outcome.log_z,
             log_z_error=outcome.log_z_error,
             path_log_z=("step", pooled_log_z(history["log_z"])),
             path_log_z_error=("step", pooled_log_z_error(history["log_z"])),
         )
-    report = path.report(history)
-    run = run.assign(report.data_vars).assign_attrs(report.attrs)
+    run = xr.Dataset({**samples.variables, **variables, **report.variables})
+    run.attrs = samples.attrs | report.attrs
     run.attrs.update(
         control=str(settings.control),
         scheme=settings.scheme,

@@ -1,1 +1,1 @@
-"""The one driver, with resampling, planning and checks. It knows no lattice, score or device."""
+"""The one driver, with resampling, planning and checks. Paths and workers hide the rest."""

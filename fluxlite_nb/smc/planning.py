@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from lattice.runtime import streams
 from lattice.runtime.journal import Journal
@@ -38,12 +41,15 @@ class Pilot:
     def run(self, path: Path, particles: int, resampling: bool = True) -> Outcome:
         """One chain. The journal keeps one that took long, so that a resumed job can skip it."""
         self.runs += 1
-        if saved := self.journal.recall(f"pilot-{self.runs}"):
-            return Outcome.from_arrays(saved)
         key = int(streams.derive(self.settings.seed, PILOT, self.runs))
         swarm = Swarm(key, range(1), particles, self.workers)
         clouds = driver.run(path, swarm, resampling * self.settings.ess_threshold)
-        shown = progress_bar(f"pilot {self.runs}", self.progress, path.steps, clouds)
+        first, saved = next(clouds), self.journal.recall(f"pilot-{self.runs}")
+        if saved and _began_with(kept := Outcome.from_arrays(saved), first, path.steps):
+            return kept
+        shown = progress_bar(
+            f"pilot {self.runs}", self.progress, path.steps, chain([first], clouds)
+        )
         outcome = collect(path, swarm, shown)
         if self.journal.due():
             self.journal.keep(f"pilot-{self.runs}", outcome.as_arrays())
@@ -53,6 +59,17 @@ class Pilot:
         """Particles a chain that meet the tolerance, if N particles give Var log Z = variance/N."""
         settings = self.settings
         return math.ceil(variance / (MARGIN * settings.tolerance) ** 2 / settings.chains)
+
+
+def _began_with(outcome: Outcome, first: driver.Cloud, steps: int) -> bool:
+    """Whether `outcome` is of this very run, and not of one with another function of the user's."""
+    history = outcome.history
+    return all(
+        name in history
+        and history[name].shape == (1, steps, *note.shape[1:])
+        and np.allclose(history[name][:, 0], note, rtol=1e-7)
+        for name, note in first.notes.items()
+    )
 
 
 def particle_variance(outcome: Outcome) -> float:

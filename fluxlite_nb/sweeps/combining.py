@@ -33,7 +33,8 @@ def combine(cells: Mapping[int, xr.Dataset], coords: Coords, on_disk: bool) -> x
             found[name][number] = cell.variables[name]
     attrs, varying = _attributes(cells, coords)
     variables, left = {}, []
-    for name, group in _by_layout(varying | found).items():
+    merged = {name: {**varying.get(name, {}), **found.get(name, {})} for name in varying | found}
+    for name, group in _by_layout(merged).items():
         if name in coords:
             if _repeats_labels(group, name, coords):
                 continue

@@ -65,9 +65,9 @@ def sweep(model: Model, spins: NDArray[Any], keys: NDArray[np.uint64], workers: 
     workers : Workers
     """
     sites, dtype = model.graph.n_sites, model.values.dtype
-    if spins.shape != (len(keys), sites) or spins.dtype != dtype:
+    if spins.shape != (len(keys), sites) or spins.dtype != dtype or not spins.flags.c_contiguous:
         raise ValueError(
-            f"spins must be {dtype} of the shape {(len(keys), sites)}, "
+            f"spins must be {dtype} of the shape {(len(keys), sites)} and in C order, "
             f"got {spins.dtype} of the shape {spins.shape}"
         )
     clusters = prepare(model)

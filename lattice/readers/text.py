@@ -17,7 +17,7 @@ from ..runtime.store import StrPath
 COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//|^\s*(%|```)")
 WORDS = {"true": 1.0, "false": 0.0}
 SPACED = re.compile(r'[\d."]\s+["\d.+-]')  # two numbers with only space between them
-MISTYPED = re.compile(r"[+-]?[\dOol][\dOol.]*")  # with letters for 0 and 1
+MISTYPED = re.compile(r"[Ool]|[+-]?\d[\dOol.]*|[Oo]\.\d+")  # with letters for 0 and 1
 THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 CHUNK = 1024  # lines read at a time, so that one odd line slows few others
 
@@ -152,7 +152,8 @@ def _line(number: int, text: str, delimiter: str | None) -> Line | None:
         fields = [""] * indent + [field.strip('"') for field in text.split()]
     if not (filled := [index for index, field in enumerate(fields) if field]):
         return None
-    return Line(number, fields[filled[0] : filled[-1] + 1], filled[0], delimiter, not fields[-1])
+    ends_empty = not fields[-1] and not filled[0]  # bars on both sides are only a frame
+    return Line(number, fields[filled[0] : filled[-1] + 1], filled[0], delimiter, ends_empty)
 
 
 def _heads_labelled_rows(header: Line, row: Line) -> bool:

@@ -1,4 +1,7 @@
-"""The patch model and its sweep. A team crosses the network one layer at a time."""
+"""The patch model and its sweep. A team crosses the network one layer at a time.
+
+A card takes a torus whole, never in tiles, so all of its nodes count.
+"""
 
 from typing import Any, NamedTuple
 

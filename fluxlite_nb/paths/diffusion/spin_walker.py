@@ -10,6 +10,7 @@ from lattice import datasets
 from lattice.runtime import streams
 from lattice.runtime.blocks import LANES, aligned, on_host, pack, padded, unpack
 
+from ...controls.bases import compiling
 from ...kernels.couplings import couple
 from ...kernels.flips import FlipKernels, Neighbourhood, Step, flip_kernels
 from ...kernels.gibbs import Law, sweep
@@ -20,7 +21,7 @@ from ...scores.layout import layout
 from ...smc.path import GIBBS, START, Floats, State, Swarm
 from ...targets.binding import bind
 from ...targets.rewards import soften
-from ...targets.samples import with_reward
+from ...targets.samples import from_tilted, with_reward
 from ...targets.tilt import Tilt
 from .spin_law import split
 from .walker import Level, Rates, Walker
@@ -118,7 +119,8 @@ class SpinWalker(Walker):
 
     def _diverge(self, loop: Any, state: State, rates: Rates, swarm: Swarm) -> Floats:
         sums = aligned((len(state["spins"]), len(rates.bases), LANES), np.float32)
-        totals = self._launch(loop, state, swarm, self._step(state, rates, swarm), sums)
+        with compiling(rates.bases):  # a run's first launch with its bases is here
+            totals = self._launch(loop, state, swarm, self._step(state, rates, swarm), sums)
         state["divergence"] = unpack(sums, swarm.size).astype(float)
         return totals
 
@@ -145,9 +147,8 @@ class SpinWalker(Walker):
     def describe(self, values: NDArray[Any]) -> xr.Dataset:
         if not isinstance(self.target, Tilt):
             return datasets.from_spins(values, self.target)
-        dataset = datasets.from_spins(values, self.graph)
-        if self.trained_on:
-            dataset["energy"] = (datasets.SAMPLE_DIMS, self.trained_on.energy(values))
+        known = self.trained_on
+        dataset = from_tilted(values, known) if known else datasets.from_spins(values, self.graph)
         return with_reward(dataset, values, self.reward.fn)
 
 

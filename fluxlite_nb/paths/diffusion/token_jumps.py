@@ -1,11 +1,11 @@
 """The chances F and B of a step between tokens, found by the compiled loop."""
 
 import numpy as np
-from numba.core.errors import TypingError
 from numpy.typing import NDArray
 
 from lattice.runtime.blocks import LANES, count_blocks
 
+from ...controls.bases import compiling
 from ...kernels.jumps import Jumps, Step, jump_kernel
 from ...smc.path import Floats, State, Swarm
 from .token_terms import neighbourhood
@@ -44,11 +44,6 @@ def _jump(
     divergence = np.zeros((blocks, len(rates.bases), LANES), np.float32)
     found = Jumps(state["previous"], np.empty(x.shape, np.float32), divergence)
     loop = jump_kernel(rates.bases)
-    try:
+    with compiling(rates.bases):
         swarm.workers.launch(loop, blocks, LANES * states, near, step, keys, found)
-    except TypingError as error:
-        raise ValueError(
-            f"the bases {[basis.__name__ for basis in rates.bases]} do not compile: use arithmetic "
-            "and NumPy's exp, expm1, log, tanh, sqrt, abs, minimum, maximum and where"
-        ) from error
     return found

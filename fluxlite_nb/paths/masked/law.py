@@ -162,12 +162,16 @@ class MaskedLaw:
             return np.zeros(tokens.shape, np.float32)
         return self.table[self.free, tokens % self.states] * (tokens != self.mask)
 
+    def unjudged(self, particles: int) -> Floats:
+        """The `residuals` of particles that the reward has not seen."""
+        return np.full((particles, max(self.completions, 1)), self.constant)
+
     def residuals(self, x: Tokens, completions: Tokens) -> Floats:
         """The reward less the table's terms, of each of the `completions` of x, along a last axis.
 
         If the reward can judge x itself, they all stand for x. With no completions, it gives 0.
         """
-        residuals = np.full((len(x), max(self.completions, 1)), self.constant)
+        residuals = self.unjudged(len(x))
         if self.reward is None:
             return residuals
         judged = (x != self.mask).all(axis=1) | self.sees_masks

@@ -34,12 +34,10 @@ class MaskedPath(Path):
         self.normalised, self.caveat = self.rule.weighted, self.rule.caveat
 
     def start(self, swarm: Swarm) -> Move:
-        template = self.law.template
-        residuals = self.law.residuals(template[None], np.empty(0, np.int32))
         state = {
-            "tokens": np.tile(template, (swarm.size, 1)),
+            "tokens": np.tile(self.law.template, (swarm.size, 1)),
             "alive": np.ones(swarm.size, bool),
-            "residuals": residuals.repeat(swarm.size, axis=0),
+            "residuals": self.law.unjudged(swarm.size),
             "credited": np.zeros(swarm.size),
         }
         return Move(state, np.zeros(swarm.size))

@@ -125,7 +125,11 @@ def test_a_users_basis_is_compiled_in():
 
 @pytest.mark.parametrize(
     ("basis", "message"),
-    [(lambda edge: 1 if edge.score > 0 else 0, "np.where"), (lambda edge: edge.score, "0 or more")],
+    [
+        (lambda edge: 1 if edge.score > 0 else 0, "np.where"),
+        (lambda edge: edge.score, "0 or more"),
+        (lambda edge: np.arctan(edge.ratio), "do not compile"),
+    ],
 )
 def test_a_bad_basis_is_named(basis, message):
     with pytest.raises(ValueError, match=message):

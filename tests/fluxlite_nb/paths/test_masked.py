@@ -36,6 +36,7 @@ def ends_agree(x):
         (-1, reward),
         (1, fl.Reward(reward, "none", completions=0)),
         (1, fl.Reward(count_twos, sees_masks=True)),
+        (1, fl.Reward(lambda x: count_twos(x) / (x != 3).sum(axis=1), sees_masks=True)),
         (1, ends_agree),
         (1.5, fl.Inpainting([2, 0, 0, 1], [True, False, False, True], sigma=0.5)),
     ],

@@ -123,6 +123,18 @@ def test_finished_pilots_are_not_run_again(path, monkeypatch):
     assert fl.resume(path).planned == "steps"
 
 
+def test_a_pilot_of_other_bases_is_not_trusted(path):
+    def flat(edge):
+        return edge.kappa
+
+    def job(bases, **options):
+        return small.steered(control=fl.VCG(bases), steps=None, **options)
+
+    cuts.interrupt(lambda: job([flat], output=path), after=1)
+    more = [flat, "anchor", "backward"]
+    xr.testing.assert_identical(fl.resume(path, control=fl.VCG(more)), job(more))
+
+
 def test_a_cut_in_a_second_attempt(path):
     chain = fl.FiniteChain(np.arange(1.0, 10).reshape(3, 3) / 45)
 

@@ -58,9 +58,10 @@ def test_rate_is_the_derivative_in_time(sigma):
     np.testing.assert_allclose(score.coefficients(sigma)[1], (later - earlier) / 2e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("a", [0.05, 0.15, 0.3, 0.5, 0.75, 0.99])
-def test_ordered_states_do_not_blow_up(a):
-    score, sigma = scores.fitted(), -np.log(a)
+def test_ordered_states_do_not_blow_up(a, seed):
+    score, sigma = scores.fitted(seed), -np.log(a)
     clean = lattice.reference(score.trained_on, 1000, rng=1).spins.values.reshape(-1, 256)
     noisy = np.where(np.random.default_rng(0).random(clean.shape) < (1 - a) / 2, -clean, clean)
     # No noised state is likelier than (1 + a)ⁿ times uniform, and typical ones are likelier than

@@ -182,3 +182,12 @@ def test_kept_cells_stay_on_disk_when_a_sweep_is_run_again(tmp_path, monkeypatch
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 4 * 2**21  # a quarter of the cells
+
+
+@pytest.mark.parametrize("factors", [[0, 1], [1, 0]])
+def test_uniform_and_uneven_couplings_share_a_sweep(factors, tmp_path):
+    (tmp_path / "ring").write_text("3 3\n1 2 1\n2 3 -1\n3 1 1\n")
+    fixed = {"coupling_file": tmp_path / "ring", "beta": 0.3, "particles": 8, "steps": 2}
+    swept = fl.sweep({"coupling": factors}, **fixed)
+    found = [lattice.model_of(swept.sel(coupling=factor)).coupling.tolist() for factor in (0, 1)]
+    assert found == [0, [-1, 1, -1]]

@@ -44,6 +44,7 @@ def test_a_positive_gset_weight_favours_a_cut(read):
         ("1 2 1\n2 3 -0.5\n1 3 2\n", {"first_site": 1}),
         ("\tMy triangle\n0 1 1\n1 2 -0.5\n0 2 2\n", {}),
         ("i j J\n--- --- ---\n0 1 1\n1 2 -0.5\n0 2 2\n", {}),
+        ("l1,l2,o3\n0,1,1\n1,2,-0.5\n0,2,2\n", {}),
         ("i,j,J\n0,1,1\n1,2,-0.5\n0,2,2\n", {}),
         ("weight,source,target\n1,0,1\n-0.5,1,2\n2,0,2\n", {}),
         (",u,v,w\n0,0,1,1\n1,1,2,-0.5\n2,0,2,2\n", {}),
@@ -54,7 +55,7 @@ def test_edge_lists(read, text, options):
     assert read(text, format="edges", **options) == MODEL
 
 
-@pytest.mark.parametrize("text", ["0 1\n1 2\n0 2\n", ",0,1\n,1,2\n,0,2\n"])
+@pytest.mark.parametrize("text", ["0 1\n1 2\n0 2\n", ",0,1\n,1,2\n,0,2\n", "|0|1|\n|1|2|\n|0|2|\n"])
 def test_pairs_alone_are_ferromagnetic(read, text):
     assert read(text, format="edges") == lattice.Ising(MODEL.graph, 0.5)
 
