@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import lattice
@@ -10,13 +11,14 @@ from lattice.runtime.blocks import LANES, aligned, pack
 from lattice.runtime.threads import Workers
 
 from ..smc.path import Floats
-from ..smc.resampling import systematic
+from ..smc.resampling import normalise, systematic
 from .families import FEATURES
 from .layout import AHEAD, BEHIND, TILE_SIDE
 from .patch import evaluate
 
 SITES = 2**19  # that one fit looks at
 PIECE = 2**14  # sites whose terms stay in the cache
+BLOCK_SIDE = 16  # larger blocks are too seldom nearly ordered to tell how likely that is
 RIDGE = 1e-4
 # Distant spins inform a site only through noisy ones between, so wide patches fade as a nears 1.
 # Their ridge grows as this power of a/(1 − a), which keeps sampling noise out of them.
@@ -27,22 +29,19 @@ Singles = NDArray[np.float32]
 
 
 class Penalty(NamedTuple):
-    """Keeps the model sane on states that the data never show, where the loss is blind.
-
-    No noised state is likelier than (1 + a)ⁿ times uniform, and typical ones are likelier than
-    uniform. So an ordered state's log p, a site, may exceed theirs by at most `most`.
-    """
+    """½·Σ ridge·θ² + ½·Σ [rows·θ − limits]₊². It acts where the loss is blind."""
 
     ridge: Floats
-    ordered: Floats
-    """[all down or all up, feature]: how far each feature lies above its mean, a site."""
-    most: float
+    rows: Floats
+    limits: Floats
+
+    def excess(self, theta: Floats) -> Floats:
+        return np.maximum(self.rows @ theta - self.limits, 0)
 
     def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Of ½·Σ ridge·θ² + ½·Σ [ordered·θ − most]₊²."""
-        over = self.ordered[self.ordered @ theta > self.most]
-        gradient = self.ridge * theta + (over @ theta - self.most) @ over
-        return gradient, np.diag(self.ridge) + over.T @ over
+        excess = self.excess(theta)
+        crossed = self.rows[excess > 0]
+        return self.ridge * theta + excess @ self.rows, np.diag(self.ridge) + crossed.T @ crossed
 
 
 def fit_knot(
@@ -51,11 +50,32 @@ def fit_knot(
     """The coefficients of the `used` features at a = e^(−σ), from weighted `grids` of spins."""
     clean, inner = _draw(grids, weight, random)
     flips = random.random(clean.shape, np.float32) < (1 - a) / 2
-    design, ordered = _features(clean * (1 - 2 * flips.view(np.int8)), inner, used)
+    count = LANES * -(-len(clean) // (8 * LANES))
+    probes = random.choice(np.array([-1, 1], np.int8), (count, *clean.shape[1:]))
+    probes[0], probes[1] = -1, 1  # the two ordered states, and then uniform ones
+    design, features = _features(clean * (1 - 2 * flips.view(np.int8)), probes, inner, used)
     signal = np.float32(a) * pack(clean)[:, *inner].ravel()
-    penalty = Penalty(RIDGE * max(1, a / (1.01 - a)) ** FADING[used], ordered, np.log1p(a))
+    ridge = RIDGE * max(1, a / (1.01 - a)) ** FADING[used]
+    penalty = Penalty(ridge, *_bounds(features, clean, a))
     rough = _minimise(design[:, :PIECE], signal[:PIECE], penalty, np.zeros(len(design)))
     return _minimise(design, signal, penalty, rough)
+
+
+def _bounds(features: Floats, clean: NDArray[np.int8], a: float) -> tuple[Floats, Floats]:
+    """Rows and limits that keep the two ordered states sane, though noised data never show them.
+
+    With all spins s, a state is E Π(1 + a·s·x₀) times as likely as under uniform noise. That is at
+    most (1 + a)ⁿ, and what small blocks of the `clean` data give falls short of it, if anything.
+    The unknown log Z lies between the means of log p over uniform states and over typical ones.
+    """
+    typical, ordered, uniform = np.split(features, [len(clean), len(clean) + 2])
+    rows, cols = (min(side, BLOCK_SIDE) for side in clean.shape[1:])
+    blocks = sliding_window_view(clean, (rows, cols), (1, 2))[:, ::rows, ::cols]
+    agreeing = (1 + np.outer([-1, 1], blocks.mean(axis=(3, 4)))) / 2
+    log_products = rows * cols * (agreeing * np.log1p(a) + (1 - agreeing) * np.log(1.0001 - a))
+    least = (normalise(log_products)[1] - np.log(agreeing.shape[1])) / (rows * cols)
+    bounded = [ordered - typical.mean(axis=0), uniform.mean(axis=0) - ordered]
+    return np.vstack(bounded), np.append(np.log1p([a, a]), -least)
 
 
 def _draw(
@@ -80,23 +100,23 @@ def _draw(
     return spins.astype(np.int8), inner
 
 
-def _features(grids: NDArray[np.int8], inner: list[slice], used: Flags) -> tuple[Singles, Floats]:
-    """Each feature's share in h as [feature, site], and `Penalty.ordered`.
+def _features(
+    noisy: NDArray[np.int8], probes: NDArray[np.int8], inner: list[slice], used: Flags
+) -> tuple[Singles, Floats]:
+    """Each feature's share in h as [feature, site], and its value a site as [state, feature].
 
-    A flip of the spin x has the log ratio −2·x·h.
+    A flip of the spin x has the log ratio −2·x·h. The `probes` have values only.
     """
-    graph, ordered = lattice.square(*grids.shape[1:]), np.ones_like(grids[:2])
-    ordered[0] = -1
-    spins = pack(np.concatenate([grids, ordered]))  # the last block holds the two ordered states
-    ratios, factor = aligned(spins.shape, np.float32), spins[:-1, *inner] * np.float32(-0.5)
+    graph, spins = lattice.square(*noisy.shape[1:]), pack(np.concatenate([noisy, probes]))
+    counted = (slice(len(noisy) // LANES), *inner)
+    ratios, factor = aligned(spins.shape, np.float32), spins[counted] * np.float32(-0.5)
     flat = [array.reshape(len(spins), -1, LANES) for array in (spins, ratios)]
-    design, excess = np.empty((used.sum(), *factor.shape), np.float32), []
+    design, values = np.empty((used.sum(), *factor.shape), np.float32), []
     with Workers(1) as workers:
         for unit, shares in zip(np.eye(len(FEATURES))[used], design, strict=True):
-            totals = evaluate(graph, (unit, 0 * unit), flat[0], flat[1], workers)[0]
-            np.multiply(ratios[:-1, *inner], factor, out=shares)
-            excess.append(totals[len(grids) :][:2] - totals[: len(grids)].mean())
-    return design.reshape(len(design), -1), np.transpose(excess) / graph.n_sites
+            values.append(evaluate(graph, (unit, 0 * unit), flat[0], flat[1], workers)[0])
+            np.multiply(ratios[counted], factor, out=shares)
+    return design.reshape(len(design), -1), np.transpose(values) / graph.n_sites
 
 
 def _minimise(design: Singles, signal: Singles, penalty: Penalty, theta: Floats) -> Floats:
@@ -111,9 +131,9 @@ def _minimise(design: Singles, signal: Singles, penalty: Penalty, theta: Floats)
         step = np.linalg.solve(hessian, gradient)
         # The quadratic model of e^2h holds only while no site's h moves far.
         reach = np.abs(step.astype(np.float32) @ design).max()
-        theta = theta - step / max(1.0, reach)
-        # The step just taken leaves about the square of this, unless it crossed the bound.
-        if step @ gradient < 1e-5 and (penalty.ordered @ theta).max() < 1.001 * penalty.most:
+        crossed, theta = penalty.excess(theta) > 0, theta - step / max(1.0, reach)
+        # The step just taken leaves about the square of this, unless it crossed a bound.
+        if step @ gradient < 1e-5 and np.array_equal(penalty.excess(theta) > 0, crossed):
             break
     return theta
 

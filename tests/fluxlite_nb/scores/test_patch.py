@@ -79,6 +79,18 @@ def test_fit_recovers_the_noised_law_of_free_spins_in_a_field():
     assert np.sqrt(np.mean((score.log_density(x, -np.log(a))[1] - expected) ** 2)) < 0.03
 
 
+def test_ordered_states_are_as_likely_as_they_should_be():
+    # p(all up)/uniform = E Π(1 + a·x₀), which is the model's Z in the field artanh(a), rescaled.
+    a, model = 0.3, lattice.Ising(lattice.square(12), 0.4)
+    pulled = lattice.Ising(model.graph, 0.4, field=np.arctanh(a) / 0.4)
+    exact = lattice.exact_log_z(pulled) - lattice.exact_log_z(model) + 72 * np.log(1 - a * a)
+    score = fl.fit(lattice.reference(model, 4000, rng=0))
+    states = np.random.default_rng(0).choice(np.int8([-1, 1]), (20_000, 144))
+    states[0] = 1
+    log_p = score.log_density(states, -np.log(a))[0]
+    assert log_p[0] - np.log(np.exp(log_p[1:]).mean()) == pytest.approx(exact, rel=0.1)
+
+
 def test_windows_of_a_large_lattice_teach_what_a_small_one_does():
     small, large = (
         fl.fit(lattice.reference(lattice.Ising(grid, 0.3), samples, rng=0))
