@@ -18,7 +18,8 @@ from lattice.runtime.jit import borrowing_formula, formula, kernel
 from lattice.runtime.lanes import TABLE, lookup
 from lattice.runtime.streams import lane_bits
 
-LEAST_RESTRAINT, HOT_RESTRAINT = 0.03, 0.22
+LEAST_RESTRAINT = 0.03
+HOT_RESTRAINT = {False: 0.22, True: 0.42}  # if steered: fluxes act only on trials left to chance
 
 
 class Terms(NamedTuple):
@@ -147,13 +148,13 @@ def prepare(model: Model) -> tuple[Callable[..., Any], Terms, float]:
     return trial, Terms._make(terms), by_site * len(order) + by_link * len(links)
 
 
-def heats(model: Model, betas: NDArray[np.float64]) -> NDArray[np.float32]:
+def heats(model: Model, betas: NDArray[np.float64], steered: bool) -> NDArray[np.float32]:
     """A row for each of `betas`, which `heat_of` reads."""
     degree = 2 * len(model.graph.edges) / model.graph.n_sites
     # When hot, Metropolis would flip nearly every two-state spin, which changes little.
     coupling = np.abs(model.agreement).mean() / 2 if degree else 0.0
     cold = np.minimum(betas * coupling * max(degree - 1, 1), 10)
-    restraint = LEAST_RESTRAINT + HOT_RESTRAINT * (model.states == 2) * np.exp(-(cold**6))
+    restraint = LEAST_RESTRAINT + HOT_RESTRAINT[steered] * (model.states == 2) * np.exp(-(cold**6))
     rise = 2 * model.coupling.sum() * (2 * np.arange(TABLE) - degree)
     odds = np.exp(-np.outer(betas, np.abs(rise)))
     chances = acceptance(odds, rise > 0, restraint[:, None])

@@ -111,7 +111,7 @@ class LocalMoves(Moves):
         mode = Mode(bool(steering), bool(steering) and self.has_blocks, learning)
         halves = np.interp(np.arange(1, 2 * len(betas) - 1) / 2, np.arange(len(betas)), betas)
         sweeps = Sweeps(
-            heats=trials.heats(self.model, halves),
+            heats=trials.heats(self.model, halves, mode.steered),
             ahead=betas[-1] - halves,
             keys=streams.pack_keys(keys),
             theta=pack(theta, np.float32),

@@ -24,7 +24,7 @@ from .moves import Fluxes, LocalMoves
 WOLFF_PERIOD = 4  # sweeps
 LARGE_CLUSTER, LARGE_FLUCTUATION = 130, 15  # flips pay above this n·⟨m²⟩ and this n·Var |m|
 MEMORY, WINDOW = 1 / 16, 1 / 8  # how far back g counts and θ learns, as shares of the path
-RIDGE, BLOCK_RIDGE = 3e-3, 1e-4
+RIDGE, BLOCK_RIDGE = 2e-2, 2e-3
 
 
 class Guide(NamedTuple):

@@ -71,7 +71,7 @@ def twin_sweep(moves, before, after, betas, theta):
             m = spins[:, other] @ shared / shared.sum(axis=0)
             fluxes += [spins[:, half] * m, spins[:, half] * m**3]
             box = moves.tree.parent[box]
-        restraint = trials.heats(model, np.array([beta]))[0, 1]
+        restraint = trials.heats(model, np.array([beta]), steered=True)[0, 1]
         chance = np.minimum(1, np.exp(-beta * rise)) * (1 - restraint * np.exp(-beta * abs(rise)))
         twisted = chance + chance * (1 - chance) * np.tensordot(theta, fluxes, 1)
         taken = after[:, half] != before[:, half]
