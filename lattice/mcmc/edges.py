@@ -5,6 +5,7 @@ edges is read with two vector loads. Only the rest, and those of an irregular gr
 """
 
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numba.cpython.unsafe import numbers
@@ -27,8 +28,17 @@ class Edges(NamedTuple):
     in_step: NDArray[np.uint16]  # [block], in whole words: bit k if edge k is edge 0 moved on by k
 
 
+_LISTED: WeakKeyDictionary[Graph, Edges] = WeakKeyDictionary()  # listing costs about two sweeps
+
+
 def list_edges(graph: Graph) -> Edges:
     """The edges of `graph`, and which of them are in step."""
+    if (edges := _LISTED.get(graph)) is None:
+        edges = _LISTED[graph] = Edges(graph.edges.reshape(-1).view(np.uint32), _in_step(graph))
+    return edges
+
+
+def _in_step(graph: Graph) -> NDArray[np.uint16]:
     full = graph.n_edges // LANES
     blocks = graph.edges[: full * LANES].view(np.int64).reshape(full, LANES)  # both ends as one
     masks = np.zeros(-(-graph.n_edges // WORD) * WORD // LANES, np.uint16)
@@ -39,7 +49,7 @@ def list_edges(graph: Graph) -> Edges:
         masks[first : first + len(part)] = flags.view(np.uint16)
     overruns = graph.edges[: full * LANES : LANES].max(axis=1) + LANES > graph.n_sites
     masks[:full][overruns | (masks[:full] == 1)] = 0
-    return Edges(graph.edges.reshape(-1).view(np.uint32), masks)
+    return masks
 
 
 def by_block(by_edge: NDArray[Any]) -> NDArray[Any]:
