@@ -79,7 +79,9 @@ def _coupling_column(names: list[str]) -> int | None:
     lower = [name.lower() for name in names]
     named = [column for column, name in enumerate(lower) if name in WEIGHT_NAMES]
     if "j" in names and "J" in names:
-        named.append(names.index("J"))
+        named.append(names.index("j" if "I" in names else "J"))  # the one unlike i
+    elif lower == ["j", "i", "j"]:  # in one letter case, the site j is the one that follows i
+        named.append(0)
     return named[0] if named and len(names) == 3 else None
 
 

@@ -1,5 +1,6 @@
 """Datasets of samples, from arrays and from files."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -96,8 +97,18 @@ def _text_spins(table: Table, model: Model) -> NDArray[Any]:
         rows = table.array(n_sites + 1, f"a row number and {n_sites} values")[:, 1:]
     else:
         rows = table.array(n_sites, f"{n_sites} values, one for each site")
+    rows = rows[:, _column_order(table.names[-rows.shape[1] :], rows.shape[1])]
     values = _decoded(rows, model, lambda at, cause: table.error(at // rows.shape[1], cause))
     return values.reshape(-1, n_sites)
+
+
+def _column_order(names: list[str], width: int) -> Any:
+    """The order of the sites, if the columns are named like s0, s1, s10, s2."""
+    found = [re.fullmatch(r"(\D*)(\d+)(\D*)", name.lower()) for name in names]
+    numbered = [match for match in found if match]
+    if len(numbered) != width or len({match.group(1, 3) for match in numbered}) > 1:
+        return slice(None)
+    return np.argsort([int(match[2]) for match in numbered], kind="stable")
 
 
 def _counts_up(values: Any) -> bool:

@@ -45,6 +45,7 @@ def test_arrays_and_their_files(array, tmp_path):
         pd.DataFrame(BITS).to_csv(header=False),
         pd.DataFrame(SPINS > 0).add_prefix("site ").to_csv(sep="\t", index_label="sample"),
         pd.DataFrame(SPINS, index=list("abcdefgh")).add_prefix("s").to_csv(),
+        pd.DataFrame(SPINS)[[0, 1, 5, 2, 4, 3]].add_prefix("s").to_csv(index=False),
     ],
 )
 def test_text_as_people_save_it(text, tmp_path):
