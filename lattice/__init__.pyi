@@ -21,3 +21,5 @@ from .readers.couplings import read_ising as read_ising
 from .readers.samples import as_samples as as_samples
 from .readers.samples import read_samples as read_samples
 from .summaries import summary as summary
+
+__version__: str

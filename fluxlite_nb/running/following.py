@@ -132,7 +132,7 @@ class Follower:
         ):
             raise ValueError(
                 "the checkpoint does not continue this run: pass the very score, reward and bases "
-                "that it began with, to the same version of fluxlite-nb"
+                "that it began with"
             )
 
 

@@ -124,10 +124,17 @@ def _decode(name: str, code: Any, dataset: xr.Dataset, given: Any) -> Any:
             f"this run's {name} is a {code['data']} of your own, which no file holds: "
             f"in Python, pass it again as {name}="
         )
-    if given is not None:
-        if _encode(given) != code or (kind == "model" and given != datasets.model_of(dataset)):
-            raise ValueError(f"{name} must be the one that the run began with, got {given!r}")
-        return given
+    stored = given if kind == "user" else _rebuilt(kind, code, dataset)
+    if given is None:
+        return stored
+    # Another version may have written `code` in other words, so a stored part is encoded afresh.
+    expected = code if kind == "user" else _encode(stored)
+    if _encode(given) != expected or (kind == "model" and given != stored):
+        raise ValueError(f"{name} must be the one that the run began with, got {given!r}")
+    return given
+
+
+def _rebuilt(kind: str | None, code: Any, dataset: xr.Dataset) -> Any:
     if kind == "model":
         return datasets.model_of(dataset)
     if kind == "PatchScore":

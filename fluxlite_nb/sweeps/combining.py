@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 
 from lattice.datasets import CELL_PREFIX, COMPRESSED
-from lattice.runtime import limits
+from lattice.runtime import limits, store
 
 Found = Mapping[int, xr.Variable]  # by the number of the cell that has it
 Coords = Mapping[str, Sequence[Any]]
 
 MOST_BYTES = 2**30  # a larger variable is left in the cells' files, if there are any
-OWN_ATTRS = ("format", "format_version", "request")
+OWN_ATTRS = ("format", "format_version", store.VERSION, "request")
 
 
 def combine(cells: Mapping[int, xr.Dataset], coords: Coords, on_disk: bool) -> xr.Dataset:

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lattice.runtime import store
+import fluxlite_nb
+from lattice.runtime import netcdf, store
+from lattice.runtime.checksums import DamagedFileError
 from lattice.runtime.progress import progress_bar
 
 from ..running import executors
@@ -53,8 +55,8 @@ def sweep(
         Takes one cell's settings as keywords, and returns a Dataset or a dict of numbers. By
         default a cell calls `sample`, and the settings are those of `fluxlite sample`.
     output : path, optional
-        A folder for the cells and for `sweep.nc`. A cell kept there with the same settings is not
-        run again, unless `overwrite` is set.
+        A folder for the cells and for `sweep.nc`. A cell that this version kept there with the
+        same settings is not run again, unless `overwrite` is set.
     executor : concurrent.futures.Executor, optional
         Where cells run. By default they run here, one after another.
     progress : bool, optional
@@ -62,7 +64,7 @@ def sweep(
     threads : int, optional
         For each cell: by default all cores here, and 1 on an executor.
     **fixed
-        Settings that all cells share.
+        Settings that all cells share. With no `seed`, each cell gets its own from its settings.
 
     Returns
     -------
@@ -75,17 +77,15 @@ def sweep(
         layout, folder = Grid(grid, fixed), Path()
     means = Means.checked(executor, progress, threads)
     cells = _build(layout, cell, folder)
-    keys = [key_of(built) if isinstance(built, Cell) else "" for built in cells]
+    keys = [_key(built) if isinstance(built, Cell) else "" for built in cells]
     with _claimed(output, overwrite) as shelf:
         runner = Runner(shelf, overwrite, means)
         runner.finish({k: c for k, c in zip(keys, cells, strict=True) if isinstance(c, Cell)})
         results = [runner.results.get(key, built) for key, built in zip(keys, cells, strict=True)]
         combined = _combined(layout, results, keys, on_disk=shelf is not None)
         if output is not None:
-            path = Path(output, COMBINED)
-            with store.replacing(path, store.workshop(path) / store.DRAFT) as draft:
-                store.write(combined, draft)
-    return combined
+            _save(combined, Path(output, COMBINED), overwrite)
+    return netcdf.with_checksums(combined)
 
 
 class Runner:
@@ -101,7 +101,7 @@ class Runner:
         due = {key: cell for key, cell in cells.items() if not self._recall(key)}
         references = [c.reference for c in due.values() if isinstance(c, Run) and c.reference]
         if references:
-            self.finish({key_of(reference): reference for reference in references}, "references")
+            self.finish({_key(reference): reference for reference in references}, "references")
         tasks = ((key, self._task(cell)) for key, cell in due.items())
         with contextlib.closing(executors.completed(tasks, self.means.executor)) as results:
             for key, result in progress_bar(label, self.means.progress, len(due), results):
@@ -118,16 +118,17 @@ class Runner:
         if isinstance(cell, Run) and isinstance(score := cell.arguments.get("score"), Untrained):
             cell = replace(cell, arguments=cell.arguments | {"score": self._train(score)})
         if isinstance(cell, Run) and cell.reference is not None:
-            if isinstance(reference := self.results[key_of(cell.reference)], Exception):
+            if isinstance(reference := self.results[_key(cell.reference)], Exception):
                 raise ValueError(f"its reference failed: {reference}")
             cell = replace(cell, reference=reference.compute())
         return cell
 
     def _recall(self, key: str) -> bool:
-        """Whether the cell is done. One whose file is damaged is not."""
+        """Whether the cell is done. One whose file is damaged, or from another version, is not."""
         if key not in self.results and self.shelf and not self.overwrite:
-            with contextlib.suppress(FileNotFoundError, store.DamagedFileError):
-                self.results[key] = _open_cell(self.shelf / f"{key}.nc")
+            with contextlib.suppress(FileNotFoundError, DamagedFileError):
+                if store.is_current(kept := _open_cell(self.shelf / f"{key}.nc")):
+                    self.results[key] = kept
         return key in self.results
 
     def _keep(self, key: str, result: xr.Dataset | Exception) -> xr.Dataset | Exception:
@@ -140,6 +141,11 @@ class Runner:
         except (TypeError, ValueError) as error:  # netCDF cannot hold what a user's cell gave
             return error
         return _open_cell(path)
+
+
+def _key(cell: Cell) -> str:
+    """With the version in it, so that an upgrade neither reuses nor replaces the earlier cells."""
+    return key_of([fluxlite_nb.__version__, cell])
 
 
 def _open_cell(path: Path) -> xr.Dataset:
@@ -176,6 +182,17 @@ def _claimed(output: store.StrPath | None, overwrite: bool) -> Iterator[Path | N
         store.load(combined, "sweep", most=0).close()  # anything else is not ours to replace
     with store.claim(combined, overwrite=True):
         yield shelf
+
+
+def _save(combined: xr.Dataset, path: Path, overwrite: bool) -> None:
+    """Another version's sweep is set aside, as the only list of what its cells are."""
+    with store.replacing(path, store.workshop(path) / store.DRAFT) as draft:
+        store.write(combined, draft)
+        if path.exists() and not overwrite:
+            with store.load(path, "sweep", most=0) as earlier:
+                version = earlier.attrs.get(store.VERSION, "0.1")
+            if not store.is_current(earlier):
+                path.replace(path.with_stem(f"{path.stem}-{version}"))
 
 
 def _combined(grid: Grid, results: list[Any], keys: list[str], on_disk: bool) -> xr.Dataset:

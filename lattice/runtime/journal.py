@@ -1,12 +1,13 @@
 """What lets a cut job finish: its request, checkpoints and tapes, in the output's workshop.
 
 Each file is replaced in one step, and a checkpoint only after the tapes that it counts on are on
-disk. So wherever a job is cut, its workshop holds a point that it really passed.
+disk. So wherever a job is cut, its workshop holds a point that it really passed. A checkpoint also
+notes the size of each tape, and is dropped if a tape is no longer sound up to there.
 """
 
 import contextlib
+import logging
 import time
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 
-from . import store
+from . import checksums, netcdf, store
 from .blocks import aligned
-from .tapes import FileTape, Tape, write_with_tapes
+from .tapes import FileTape, Log, Tape
 
 Arrays = dict[str, NDArray[Any]]
 
 INTERVAL = 5.0  # seconds between checkpoints, at least
 PATIENCE = 30  # and at least this many times as long as the last took to write
 RESULT, FINISHED = "result.nc", "finished"
+TAPES = "tape sizes"  # the part of a checkpoint that is the journal's own
+logger = logging.getLogger("lattice")
 
 
 class Journal:
@@ -57,7 +60,7 @@ class Journal:
 
     def finish(self, result: xr.Dataset, tapes: Mapping[str, Tape]) -> xr.Dataset:
         """Deliver `result`. Each variable named in `tapes` was made of that tape's `array`."""
-        return result
+        return netcdf.with_checksums(result)
 
     def _new_tape(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Tape:
         return Tape(shape, dtype)
@@ -73,55 +76,100 @@ class FileJournal(Journal):
         self.output, self.overwrite = Path(output).absolute(), overwrite
         self.folder = store.workshop(self.output)
         self._next = time.monotonic() + INTERVAL
+        self._logs: dict[str, Log] = {}
 
     def due(self) -> bool:
         return time.monotonic() >= self._next
 
     def keep(self, name: str, arrays: Mapping[str, Any]) -> None:
         began = time.monotonic()
-        for tape in self._tapes.values():
-            assert isinstance(tape, FileTape)
-            tape.sync()
-        with self.writing(f"{name}.npz") as draft, draft.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+        for log in self._logs.values():
+            log.sync()
+        sizes = {tape: log.size for tape, log in self._logs.items()}
+        self._save(self.folder / f"{name}.npz", arrays, sizes)
         now = time.monotonic()
         self._next = now + max(INTERVAL, PATIENCE * (now - began))
 
     def recall(self, name: str) -> Arrays | None:
         if not (path := self.folder / f"{name}.npz").exists():
             return None
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return {key: _realigned(array) for key, array in arrays.items()}
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise store.DamagedFileError(
-                f"the checkpoint {path} is damaged: delete it, and resume from the start"
-            ) from error
+        return {key: _realigned(array) for key, array in _load(path)[0].items()}
 
     def forget(self, prefix: str) -> None:
         super().forget(prefix)
-        for file in self.folder.glob(f"{prefix}*"):
-            file.unlink()
+        self._logs = {name: log for name, log in self._logs.items() if not name.startswith(prefix)}
+        for path in self._files("npz", prefix):
+            path.unlink()
+        for path in self._files("npz"):
+            arrays, sizes = _load(path)
+            if sizes.keys() - self._logs.keys():  # or it would seem to have lost those tapes
+                self._save(path, arrays, {t: size for t, size in sizes.items() if t in self._logs})
+        for path in self._files("tape", prefix):
+            path.unlink()
 
     def finish(self, result: xr.Dataset, tapes: Mapping[str, Tape]) -> xr.Dataset:
-        with self.writing(RESULT) as draft:
-            write_with_tapes(result, tapes, draft)
-        (self.folder / FINISHED).touch()
+        with self._writing(RESULT) as draft:
+            store.write(result, draft, tapes)
+        (self.folder / FINISHED).write_bytes(checksums.stated(self.folder / RESULT))
         return self.publish()
+
+    def start(self, request: xr.Dataset) -> None:
+        """Begin the job of `request`, with nothing from before."""
+        self.forget("")
+        stamp = store.stamp("checkpoint")
+        with self._writing(store.REQUEST) as draft:
+            store.write(request.assign_attrs(stamp, overwrite=int(self.overwrite)), draft)
+
+    def reopen(self) -> None:
+        """Take up the tapes of a cut job, and drop the checkpoints that count on damaged parts."""
+        needs = {path: _load(path)[1] for path in self._files("npz")}
+        for name in {name for sizes in needs.values() for name in sizes}:
+            size = max(sizes.get(name, 0) for sizes in needs.values())
+            log = self._logs[name] = Log(self.folder / f"{name}.tape", size)
+            if log.size < size:
+                logger.warning("%s is damaged: its part of the job is drawn again", log.path)
+        for path, sizes in needs.items():
+            if any(self._logs[name].size < size for name, size in sizes.items()):
+                path.unlink()
+
+    def is_finished(self, request: xr.Dataset) -> bool:
+        """Whether the job was cut when its result was whole, here or already in its place."""
+        marker, result = self.folder / FINISHED, self.folder / RESULT
+        result = result if result.exists() else self.output
+        if not (marker.exists() and result.exists()):
+            return False
+        try:
+            store.load(result, "samples", most=0).close()
+        except checksums.DamagedFileError:
+            return False
+        # The output may be an older result, which only the checksum tells. Format 1 has none.
+        return request.format_version == 1 or marker.read_bytes() == checksums.stated(result)
 
     def publish(self) -> xr.Dataset:
         """Move the finished result into place, unless that is done, and close the journal."""
         if (self.folder / RESULT).exists():
             store.check_output(self.output, self.overwrite)
             (self.folder / RESULT).replace(self.output)
+        self.forget("")
         store.clear(self.folder)
         return store.load(self.output, "samples")
 
-    def writing(self, name: str) -> contextlib.AbstractContextManager[Path]:
+    def _files(self, suffix: str, prefix: str = "") -> list[Path]:
+        return sorted(self.folder.glob(f"{prefix}*.{suffix}"))
+
+    def _save(self, path: Path, arrays: Mapping[str, Any], sizes: dict[str, int]) -> None:
+        with self._writing(path.name) as draft:
+            with draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, **arrays, **nest(**{TAPES: sizes}))
+            checksums.append(draft)
+
+    def _writing(self, name: str) -> contextlib.AbstractContextManager[Path]:
         return store.replacing(self.folder / name, self.folder / store.DRAFT)
 
     def _new_tape(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Tape:
-        return FileTape(shape, dtype, self.folder / f"{name}.tape")
+        if name not in self._logs:
+            self._logs[name] = Log(self.folder / f"{name}.tape")
+        return FileTape(shape, dtype, self._logs[name])
 
 
 @contextlib.contextmanager
@@ -134,9 +182,7 @@ def begin(
         return
     with store.claim(output, overwrite) as folder, _advising(output):
         journal = FileJournal(output, overwrite)
-        with journal.writing(store.REQUEST) as draft:
-            stamp = store.stamp("checkpoint")
-            store.write(request().assign_attrs(stamp, overwrite=int(overwrite)), draft)
+        journal.start(request())
         try:
             yield journal
         except Exception as error:
@@ -147,16 +193,26 @@ def begin(
 
 
 def resume(output: store.StrPath, go_on: Callable[[xr.Dataset, Journal], xr.Dataset]) -> xr.Dataset:
-    """Finish the job on `output` by `go_on(request, journal)`, or load its result if it is done."""
+    """Finish the job on `output` by `go_on(request, journal)`, or load its result if it is done.
+
+    A job that another version began starts afresh, since its checkpoints may not replay.
+    """
     if store.workshop(output).is_dir():
         with store.locked(output) as folder, _advising(output):
             if (folder / store.REQUEST).exists():
                 request = store.load(folder / store.REQUEST, "checkpoint", most=np.inf)
                 journal = FileJournal(output, bool(request.attrs["overwrite"]))
-                if (folder / FINISHED).exists():
+                if journal.is_finished(request):
                     return journal.publish()
                 store.check_output(output, journal.overwrite)
+                if store.is_current(request):
+                    journal.reopen()
+                else:
+                    logger.warning("another version began %s: it starts afresh", output)
+                    journal.start(request)
                 return go_on(request, journal)
+            if any(file.suffix in (".npz", ".tape") for file in folder.iterdir()):
+                raise FileNotFoundError(f"{folder / store.REQUEST} is missing: start the run again")
     if not Path(output).exists():
         raise FileNotFoundError(f"there is nothing to resume at {output}: start the run")
     return store.load(output, "samples")
@@ -181,6 +237,15 @@ def _advising(output: store.StrPath) -> Iterator[None]:
         if (store.workshop(output) / store.REQUEST).exists():
             error.add_note(f"To finish the run: fluxlite resume {output}")
         raise
+
+
+def _load(path: Path) -> tuple[Arrays, dict[str, int]]:
+    """The arrays of a checkpoint, and the size that each tape then had."""
+    checksums.verify(path, "delete it, and resume to draw that part again")
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        arrays = dict(stored)
+    sizes = {name: int(size) for name, size in part(arrays, TAPES).items()}
+    return {key: array for key, array in arrays.items() if not key.startswith(TAPES)}, sizes
 
 
 def _realigned(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,38 +1,38 @@
-"""netCDF files: written whole or not at all, by one writer, and read with their version checked."""
+"""netCDF files: written whole or not at all, by one writer, and checked when they are read."""
 
 import contextlib
 import os
-import signal
 import tempfile
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import xarray as xr
 
-from . import checks
+import lattice
 
-FORMAT_VERSION = 1
+from . import checks, checksums, netcdf
+from .tapes import Tape, copy_tapes
+
+FORMAT_VERSION = 2
+VERSION = "fluxlite_version"  # the attribute for the package's version, which format 1 lacks
 LAZY_BYTES = 2**26
 DRAFT, LOCK, REQUEST = "draft.nc", "lock", "request.nc"  # in an output's workshop
 
 StrPath = str | os.PathLike[str]
 
-NETCDF = threading.RLock()
-"""Held round every use of the netCDF library, which crashes under threads, and during a fork."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=NETCDF.acquire, after_in_parent=NETCDF.release, after_in_child=NETCDF.release
-    )
-
-
-class DamagedFileError(ValueError):
-    """A file that cannot be read at all."""
-
 
 def stamp(kind: str) -> dict[str, str | int]:
-    """The attributes that say what a file holds ("samples", "score", …), and in which format."""
-    return {"format": f"fluxlite-{kind}", "format_version": FORMAT_VERSION}
+    """The attributes that say what a file holds ("samples", "score", …), and what made it."""
+    return {
+        "format": f"fluxlite-{kind}",
+        "format_version": FORMAT_VERSION,
+        VERSION: lattice.__version__,
+    }
+
+
+def is_current(dataset: xr.Dataset) -> bool:
+    """Whether this version of the package made `dataset`."""
+    return dataset.attrs.get(VERSION) == lattice.__version__
 
 
 def workshop(path: StrPath) -> Path:
@@ -121,28 +121,16 @@ def replacing(path: StrPath, draft: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Hold the netCDF lock, and put off Ctrl-C, which can leave xarray's own locks taken."""
-    with NETCDF:
-        handler = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or not callable(handler):
-            yield
-            return
-        pressed = []
-        signal.signal(signal.SIGINT, lambda *args: pressed.append(args))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if pressed:
-                handler(*pressed[0])
+def write(dataset: xr.Dataset, path: Path, tapes: Mapping[str, Tape] | None = None) -> None:
+    """Write `dataset` straight to `path`, which should be a draft, with its checksums.
 
-
-def write(dataset: xr.Dataset, path: Path) -> None:
-    """Write `dataset` straight to `path`, which should be a draft."""
-    with _undisturbed():
-        dataset.to_netcdf(path, engine="netcdf4")
+    The variables named in `tapes` are taken from there.
+    """
+    with netcdf.undisturbed():
+        netcdf.with_checksums(dataset.drop_vars(tapes or ())).to_netcdf(path, engine="netcdf4")
+    if tapes:
+        copy_tapes(dataset, tapes, path)
+    checksums.append(path)
 
 
 def save(dataset: xr.Dataset, path: StrPath, overwrite: bool = False) -> None:
@@ -157,20 +145,16 @@ def load(path: StrPath, *kinds: str, most: float | None = None) -> xr.Dataset:
         cut = (workshop(path) / REQUEST).exists()
         cause = f"is unfinished: run `fluxlite resume {path}`" if cut else "is no file"
         raise FileNotFoundError(f"{path} {cause}")
-    with _undisturbed():
-        try:
-            with contextlib.ExitStack() as closing:
-                dataset = closing.enter_context(xr.open_dataset(path, engine="netcdf4"))
-                _check_stamp(dataset, path, kinds)
-                for variable in dataset.variables.values():
-                    if variable.nbytes <= (LAZY_BYTES if most is None else most):
-                        variable.load()
-                    else:
-                        closing.pop_all()
-        except PermissionError:
-            raise
-        except (OSError, RuntimeError, AttributeError) as error:
-            raise DamagedFileError(f"{path} is truncated, damaged or no netCDF file") from error
+    if checksums.is_expected(Path(path)):
+        checksums.verify(Path(path), "restore it from a copy, or make it again")
+    with netcdf.reading(path), contextlib.ExitStack() as closing:
+        dataset = closing.enter_context(xr.open_dataset(path, engine=netcdf.Reader))
+        _check_stamp(dataset, path, kinds)
+        for variable in dataset.variables.values():
+            if variable.nbytes <= (LAZY_BYTES if most is None else most):
+                variable.load()
+            else:
+                closing.pop_all()
     return dataset
 
 

@@ -15,7 +15,7 @@ import lattice
 from fluxlite_nb.paths import handover
 from fluxlite_nb.smc import driver, planning
 from lattice.mcmc import chains
-from lattice.runtime import store
+from lattice.runtime import journal, store, streams
 from tests import cuts, small
 
 GLASS = lattice.Ising(lattice.square(4), 1.0, np.random.default_rng(0).choice([-1, 1], 32))
@@ -198,14 +198,15 @@ def test_an_old_result_lasts_until_the_new_one_is_whole(path):
     xr.testing.assert_identical(fl.resume(path), small.annealed())
 
 
-def test_a_damaged_checkpoint_says_what_to_do(path):
-    cuts.interrupt(lambda: small.annealed(output=path), after=2)
-    (checkpoint,) = store.workshop(path).glob("*.npz")
-    checkpoint.write_bytes(checkpoint.read_bytes()[:-200])
-    with pytest.raises(ValueError, match="damaged: delete it"):
-        fl.resume(path)
-    checkpoint.unlink()
-    xr.testing.assert_identical(fl.resume(path), small.annealed())
+def test_checkpoints_of_another_version_are_not_continued(path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(lattice, "__version__", "0.1.9")
+        derive = streams.derive
+        earlier.setattr(streams, "derive", lambda key, *labels: derive(key, 7, *labels))
+        cuts.interrupt(lambda: JOBS["steered"](output=path), after=7)
+    cuts.interrupt(lambda: fl.resume(path, score=small.score()), after=2)
+    monkeypatch.delattr(journal.FileJournal, "start")  # from here on, it is this version's job
+    xr.testing.assert_identical(fl.resume(path), JOBS["steered"]())
 
 
 def test_bad_input_leaves_nothing_behind(path):
