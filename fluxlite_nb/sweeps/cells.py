@@ -25,7 +25,7 @@ SAMPLERS: dict[str, Callable[..., xr.Dataset]] = {
     "reference": lattice.reference,
 }
 SWEEP_OPTIONS = {"output", "overwrite", "progress", "threads", "executor"}  # not for one cell
-REFERENCE_SEED = 2**31 - 1  # unlike any cell's, so that no cell is compared with itself
+SEEDS = 2**53  # a derived seed is exact as a float, which it becomes beside a cell that failed
 
 
 @dataclass(frozen=True)
@@ -118,19 +118,27 @@ def build_cell(settings: Values, files: Files) -> Run:
     if (table := rest.get("reference")) is not None:
         if not isinstance(table, Mapping):
             raise ValueError(f"reference must be a table such as {{samples = 2000}}, got {table!r}")
-        reference = Run("reference", _arguments("reference", target, table, REFERENCE_SEED))
-    return Run(sampler, _arguments(sampler, target, rest, 0), keep, exact, reference)
+        reference = Run("reference", _arguments("reference", target, table, "comparison"))
+    return Run(sampler, _arguments(sampler, target, rest, "cell"), keep, exact, reference)
 
 
-def _arguments(sampler: str, target: Any, settings: Mapping[str, Any], seed: int) -> Values:
+def _arguments(sampler: str, target: Any, settings: Mapping[str, Any], role: str) -> Values:
+    """The checked arguments of the sampler. If they name no seed, it is a hash of the rest.
+
+    The `role` is hashed too, so that no cell is compared with itself.
+    """
     options = {key: settings[key] for key in _options(sampler) if key in settings}
-    options["rng"] = checks.count("seed", options.pop("seed", options.get("rng", seed)), least=0)
+    seed = options.pop("seed", options.pop("rng", None))
     if sampler == "reference":
         checks.count("the reference's samples", options.get("samples"))
-        return {"model": target, **options}
-    target, score, options = recipes.build_run({"target": target, **options})
-    sampling.check(target, score, options)
-    return {"target": target, "score": score, **options}
+        arguments = {"model": target, **options}
+    else:
+        target, score, options = recipes.build_run({"target": target, **options})
+        sampling.check(target, score, options)
+        arguments = {"target": target, "score": score, **options}
+    if seed is None:
+        seed = int(key_of([role, arguments]), 16) % SEEDS
+    return arguments | {"rng": checks.count("seed", seed, least=0)}
 
 
 def _options(sampler: str) -> set[str]:

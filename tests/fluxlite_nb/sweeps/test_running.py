@@ -36,6 +36,38 @@ def test_a_cell_is_the_plain_run_in_any_order():
     assert cell.energy_per_site == pytest.approx(run.energy.weighted(run.weight).mean() / 16)
 
 
+def test_cells_with_no_seed_are_independent_and_repeatable():
+    fixed = {"sampler": "reference", "lattice": 8, "samples": 400, "burn_in": 20, "thin": 5}
+    swept = fl.sweep({"beta": [0.3, 0.301, -1]}, **fixed)
+    one, other = swept.spins.values[:2].reshape(2, 400, -1)
+    overlap = (one * other).mean(axis=1)
+    assert abs(overlap.mean()) < 4 * overlap.std() / np.sqrt(400)
+    assert abs(overlap).max() < 1
+    np.testing.assert_array_equal(fl.sweep({"beta": [0.301]}, **fixed).spins[0], swept.spins[1])
+    model, seed = lattice.model_of(swept.sel(beta=0.3)), int(swept.seed[0])
+    plain = lattice.reference(model, 400, burn_in=20, thin=5, rng=seed)
+    np.testing.assert_array_equal(plain.spins, swept.spins[0])
+
+
+def test_references_with_no_seed_share_it_with_no_cell_or_other_reference(tmp_path):
+    size = {"samples": 32, "burn_in": 2, "thin": 1}
+    fixed = {"sampler": "reference", "lattice": 4, "reference": size}
+    fl.sweep({"beta": [0.3, 0.31]}, **fixed, **size, output=tmp_path)
+    assert len({xr.load_dataset(path).seed for path in tmp_path.glob("cells/*")}) == 4
+
+
+def test_another_version_computes_its_own_cells_and_replaces_none(tmp_path, ran, monkeypatch):
+    first = fl.sweep({"beta": [0.1]}, **FIXED, output=tmp_path)
+    with monkeypatch.context() as upgrade:
+        upgrade.setattr(lattice, "__version__", "9.0")
+        upgrade.setattr(fl, "__version__", "9.0")
+        assert fl.sweep({"beta": [0.1]}, **FIXED, output=tmp_path).seed == first.seed
+    assert ran == [0.1, 0.1]
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / f"sweep-{fl.__version__}.nc"), first)
+    xr.testing.assert_identical(fl.sweep({"beta": [0.1]}, **FIXED, output=tmp_path), first)
+    assert ran == [0.1, 0.1]
+
+
 def test_ragged_cells_combine_and_reload(tmp_path, monkeypatch):
     trained, score = [], small.score()
     monkeypatch.setattr(Untrained, "train", lambda s, *_: trained.append(s) or score)
@@ -134,7 +166,7 @@ def test_the_folder_is_guarded(tmp_path):
 
 
 def test_a_cell_knows_its_own_model_and_can_be_analysed(tmp_path):
-    fixed = {"sampler": "reference", "samples": 32, "burn_in": 2, "thin": 1, "beta": 0.3}
+    fixed = {"sampler": "reference", "samples": 32, "burn_in": 2, "thin": 1, "beta": 0.3, "seed": 0}
     graphs = {"4x4": lattice.square(4), "3x5": lattice.square(3, 5), "chain:6": lattice.chain(6)}
     fl.sweep({"lattice": [*graphs, "1x1"], "states": ["none", 3]}, **fixed, output=tmp_path)
     swept = xr.load_dataset(tmp_path / "sweep.nc")
