@@ -1,5 +1,8 @@
 """Ising models from files of couplings."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +13,22 @@ from ..runtime.store import StrPath
 from .text import Table, read_table
 
 WEIGHT_NAMES = {"w", "weight", "coupling", "strength", "value", "jij", "j_ij"}
+QUBO = (
+    "a QUBO, whose variables are 0/1, but they would be read as ±1 spins: convert it with "
+    "dimod's to_ising, and use from_dimod"
+)
+QUBO_SUFFIXES = (".qubo", ".sparse")  # qbsolv's and Biq Mac's
+# Formats whose lines pass for `i j J`, by what they say of themselves above those lines.
+OTHER_FORMATS = {
+    r"qubo|vartype\W*binary|binary (var|quad)|(0/1|0-1|boolean) var|\{0, ?1\}": QUBO,
+    r"vartype\W*spin": (
+        "a dimod model, with the energy +Σ w·s·s', but it would be read by another convention: "
+        "load it with dimod.serialization.coo, and use from_dimod"
+    ),
+    r"^%%MatrixMarket": (
+        "a matrix, whose size would be read as an edge: use from_matrix(scipy.io.mmread(path), ...)"
+    ),
+}
 
 
 def read_ising(
@@ -32,8 +51,22 @@ def read_ising(
         checks.choice("format", format, ("gset", "edges"))
     ]
     checks.choice("first_site", first_site, (None, 0, 1))
-    graph, coupling = read(read_table(path), first_site)
+    table = read_table(path)
+    _refuse_other_formats(table)
+    graph, coupling = read(table, first_site)
     return Ising(graph, beta, coupling)
+
+
+def _refuse_other_formats(table: Table) -> None:
+    for number, text in enumerate(table.preamble, start=1):
+        for mark, meaning in OTHER_FORMATS.items():
+            if re.search(mark, text, re.IGNORECASE):
+                raise ValueError(
+                    f"{table.path}, line {number}: {text.strip()[:40]!r} marks {meaning} "
+                    "(if it is no such file, delete that line)"
+                )
+    if (suffix := Path(table.path).suffix.lower()) in QUBO_SUFFIXES:
+        raise ValueError(f"{table.path}: {suffix} marks {QUBO} (if it is none, rename the file)")
 
 
 def _read_gset(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np.float64]]:
@@ -62,6 +95,13 @@ def _read_edges(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np
     else:
         rows, column = table.array(3, "3 numbers, i j J"), 2 if named is None else named
         pairs, coupling = np.delete(rows, column, axis=1), rows[:, column]
+    if named is None and _could_be_counts(table.first_row, pairs[1:], first_site):
+        one, other = map(_shown, pairs[0])
+        raise table.error(
+            0,
+            f"{one} {other} could be a header that counts the sites and edges, or a bond between "
+            f"sites {one} and {other}: start a header with #, or move a bond to the end",
+        )
     edges = _edges(table, pairs, first_site or 0, MAX_SITES)
     if first_site is None and edges.min() > 0:
         raise ValueError(f"{table.path} has no site 0: give first_site=1, or 0 if it has no edge")
@@ -72,6 +112,20 @@ def _read_edges(table: Table, first_site: int | None) -> tuple[Graph, NDArray[np
         earlier = table.rows.lines[first[same[row]]]
         raise table.error(row, f"line {earlier} has this pair too: list it once, with its whole J")
     return Graph(edges, edges.max() + 1), coupling
+
+
+def _could_be_counts(
+    row: NDArray[np.float64], pairs: NDArray[np.float64], first_site: int | None
+) -> bool:
+    """Whether `row` fits as `n m`, `m n` or `n m flag` above these `pairs`."""
+    if not len(pairs) or (row % 1).any() or row.min() < 0:
+        return False
+    least = pairs.max() + (first_site == 0 or pairs.min() == 0)  # sites that the pairs need
+    n, m = row[:2]
+    if len(row) == 3:
+        return bool(n >= least and m == len(pairs))
+    # A count may be stale, or take each edge twice. As a site, it would then leave a gap.
+    return bool((n >= least and (m == len(pairs) or m > n + 1)) or (m >= least and n == len(pairs)))
 
 
 def _coupling_column(names: list[str]) -> int | None:

@@ -15,6 +15,7 @@ from ..graphs import Graph
 from ..models import Ising, Model
 from ..runtime import checks
 from ..runtime.store import StrPath
+from .labels import column_order, numbered
 from .text import Table, read_table
 
 
@@ -23,13 +24,15 @@ def as_samples(spins: ArrayLike, graph: Graph | Model) -> xr.Dataset:
 
     Parameters
     ----------
-    spins : array
+    spins : array or DataFrame
         0/1 or ±1 (0 is −1), or for a Potts model 0 … states − 1; flat or as grids, after the axes
-        [draw] or [chain, draw].
+        [draw] or [chain, draw]. A DataFrame's columns are ordered by name, as a file's are.
     graph : Graph or model
         With a model, the Dataset also has energies, and says where it was drawn from.
     """
     model = _model(graph)
+    if hasattr(spins, "columns"):
+        spins = np.asarray(spins)[:, column_order(list(spins.columns), model.graph)]
     flat = model.graph.flatten(spins)
     axes = [size for size in flat.shape[:-1] if size != 1]
     if len(axes) > 2 or not flat.size:
@@ -97,18 +100,24 @@ def _text_spins(table: Table, model: Model) -> NDArray[Any]:
         rows = table.array(n_sites + 1, f"a row number and {n_sites} values")[:, 1:]
     else:
         rows = table.array(n_sites, f"{n_sites} values, one for each site")
-    rows = rows[:, _column_order(table.names[-rows.shape[1] :], rows.shape[1])]
+    if names := _column_names(table, rows.shape[1]):
+        try:
+            rows = rows[:, column_order(names, model.graph)]
+        except ValueError as error:
+            raise ValueError(f"{table.path}: {error}") from None
     values = _decoded(rows, model, lambda at, cause: table.error(at // rows.shape[1], cause))
     return values.reshape(-1, n_sites)
 
 
-def _column_order(names: list[str], width: int) -> Any:
-    """The order of the sites, if the columns are named like s0, s1, s10, s2."""
-    found = [re.fullmatch(r"(\D*)(\d+)(\D*)", name.lower()) for name in names]
-    numbered = [match for match in found if match]
-    if len(numbered) != width or len({match.group(1, 3) for match in numbered}) > 1:
-        return slice(None)
-    return np.argsort([int(match[2]) for match in numbered], kind="stable")
+def _column_names(table: Table, width: int) -> list[str]:
+    """The names of the last `width` columns, if any. A comment counts if it numbers them."""
+    for header in table.headers:
+        names, extra = header[-width:], len(header) - width
+        # In `# beta=0.4 L=3` and `# seeds 3 1` the numbers are settings.
+        settings = re.search(r"[=:.]\d", "".join(names)) or (extra and names[0].isdigit())
+        if extra in (0, 1) and numbered(names) and not settings:
+            return names
+    return table.names[-width:] if len(table.names) in (width, width + 1) else []
 
 
 def _counts_up(values: Any) -> bool:

@@ -47,6 +47,7 @@ class Table(NamedTuple):
     """The numbers in a file."""
 
     path: StrPath
+    preamble: list[str]  # the lines above the numbers, comments included
     names: list[str]  # from the last line of text above the numbers, if any
     ends_empty: bool  # whether the first row ends in an empty field
     rows: Rows
@@ -58,6 +59,14 @@ class Table(NamedTuple):
     @property
     def first_column(self) -> NDArray[np.float64]:
         return self.rows.values[np.cumsum(self.rows.widths) - self.rows.widths]
+
+    @property
+    def headers(self) -> list[list[str]]:
+        """The fields of each line that could name the columns, from the numbers upwards."""
+        texts = (text.lstrip("#%/ ") for text in reversed(self.preamble))
+        # Only tabs part names such as "site 1".
+        lines = (_line(0, text, "\t" if "\t" in text else _delimiter(text)) for text in texts)
+        return [line.fields for line in lines if line]
 
     def error(self, row: int, cause: str) -> ValueError:
         return ValueError(f"{self.path}, line {self.rows.lines[row]}: {cause}")
@@ -89,9 +98,8 @@ def read_table(path: StrPath) -> Table:
         raise ValueError(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from None
     except csv.Error as error:
         raise ValueError(f"{path} is no table of numbers: {error}") from None
-    return Table(
-        path, names, first.ends_empty, Rows(*map(np.concatenate, zip(*parts, strict=True)))
-    )
+    rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+    return Table(path, texts[: first.number - 1], names, first.ends_empty, rows)
 
 
 def _head(path: StrPath, texts: list[str]) -> tuple[list[str], Line, bool]:

@@ -88,7 +88,7 @@ def convert(source: str, name: str) -> Call:
         "networkx": lambda: [nx.Graph(pairs)],
         "dimod": lambda: [{}, dict.fromkeys(pairs, 1.0)],
     }[source]()
-    return Call(partial(getattr(lattice, f"from_{source}"), *given, BETA), on.n_edges)
+    return Call(partial(getattr(lattice, f"from_{source}"), *given, beta=BETA), on.n_edges)
 
 
 def read_samples(suffix: str, size: Size) -> Call:

@@ -66,7 +66,56 @@ def test_bad_networkx_graphs():
     ],
 )
 def test_dimod_energies_are_kept(h, J, labels):
-    model = lattice.from_dimod(h, J, 1)
+    model = lattice.from_dimod(h, J, beta=1)
     states = truth.all_states(model)
     expected = dimod.BinaryQuadraticModel.from_ising(h, J).energies((states, list(labels)))
     np.testing.assert_allclose(model.energy(states), expected)
+
+
+def test_dimods_offset_cannot_become_beta():
+    with pytest.raises(TypeError, match="positional"):
+        lattice.from_dimod(*dimod.BQM({"a": 1}, {("a", "b"): 1}, 0.7, "SPIN").to_ising())
+
+
+def test_binary_dimod_models_are_refused():
+    bqm = dimod.BQM({"a": 1}, {("a", "b"): 1}, 0, "BINARY")
+    with pytest.raises(ValueError, match="0/1"):
+        lattice.from_dimod(bqm.linear, bqm.quadratic, beta=1)
+    graph = nx.Graph([("a", "b", {"bias": 1})])
+    nx.set_node_attributes(graph, bqm.vartype, "vartype")
+    with pytest.raises(ValueError, match="0/1"):
+        lattice.from_networkx(graph, 1, weight="bias")
+
+
+def path_with(edges=({}, {}), node=()):
+    graph = nx.Graph([(0, 1, edges[0]), (1, 2, edges[1])])
+    graph.nodes[0].update(node)
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("graph", "names", "message"),
+    [
+        (path_with(), {"weight": "J"}, "the edges lack the attribute 'J'"),
+        (path_with(), {"weight": "weight"}, "weight=None"),
+        (path_with(), {"field": "h"}, "the nodes lack the attribute 'h'"),
+        (path_with([{"bias": 2}] * 2), {}, "hold 'bias'.* from_dimod"),
+        (path_with([{"weight": 2}, {"Weight": np.float32(3)}]), {}, "some edges .* 'Weight'"),
+        (path_with(node={"h": 0.5}), {}, "hold 'h'.* field=None"),
+    ],
+)
+def test_a_missing_attribute_is_no_default_where_another_may_be_meant(graph, names, message):
+    with pytest.raises(ValueError, match=message):
+        lattice.from_networkx(graph, 1, **names)
+
+
+@pytest.mark.parametrize(
+    ("graph", "names"),
+    [
+        (path_with([{"colour": "red", "seen": True}] * 2, {"pos": (0, 1), "bipartite": 0}), {}),
+        (path_with([{"weight": 1, "length": 3}, {"length": 4}]), {}),
+        (path_with([{"weight": 2}] * 2, {"x": 0.5}), {"weight": None, "field": None}),
+    ],
+)
+def test_attributes_that_are_no_couplings_are_left_alone(graph, names):
+    assert lattice.from_networkx(graph, 1, **names) == lattice.from_networkx(nx.path_graph(3), 1)

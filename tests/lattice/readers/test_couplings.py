@@ -122,3 +122,46 @@ def test_log_z_of_g11(beta, log_z):
 def test_energy_of_g11():
     energy = lattice.exact_energy(lattice.read_ising(truth.G11, 1))
     assert energy / 800 == pytest.approx(-1.257547, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "first_site"),
+    [
+        ("4 3\n0 1\n1 2\n2 3\n", None),
+        ("4 3\n1 2\n1 3\n1 4\n", 1),
+        ("3 4\n0 1\n1 2\n2 3\n", None),
+        ("9 3\n0 1\n1 2\n0 2\n", 0),
+        ("n m\n4 6\n0 1\n1 2\n2 3\n", None),
+        ("4 3 1\n0 1 0.5\n1 2 2\n2 3 1\n", None),
+    ],
+)
+def test_a_first_line_that_could_be_counts_is_refused_with_both_readings(read, text, first_site):
+    with pytest.raises(ValueError, match=r"could be a header that counts .* or a bond"):
+        read(text, format="edges", first_site=first_site)
+
+
+@pytest.mark.parametrize(
+    "text", ["# 4 3\n0 1\n1 2\n2 3\n", "3 2\n0 1\n1 3\n", "0 3\n0 1\n1 2\n", "3 2 .5\n0 1 1\n1 2 1"]
+)
+def test_a_first_line_that_cannot_be_counts_is_a_bond(read, text):
+    graph = read(text, format="edges").graph
+    assert (graph.n_sites, graph.n_edges) == (4, 3)
+
+
+@pytest.mark.parametrize(("format", "rows"), [("edges", "0 1 2\n"), ("gset", "2 1\n1 2 2\n")])
+@pytest.mark.parametrize(
+    ("name", "head", "message"),
+    [
+        ("a.coo", "# vartype=BINARY\n", "line 1: .* 0/1, .* ±1"),
+        ("a.txt", "c two variables\np qubo 0 2 0 1\n", "line 2: .* 0/1"),
+        ("a.txt", "Minimise over x in {0, 1}\n", "0/1"),
+        ("a.QUBO", "", "0/1"),
+        ("a.sparse", "", "0/1"),
+        ("a.coo", "# vartype=SPIN\n", "from_dimod"),
+        ("a.txt", "%%MatrixMarket matrix coordinate real general\n", "from_matrix"),
+    ],
+)
+def test_files_of_other_conventions_are_refused(name, head, message, format, rows, tmp_path):
+    (tmp_path / name).write_text(head + rows)
+    with pytest.raises(ValueError, match=message):
+        lattice.read_ising(tmp_path / name, 1, format)
