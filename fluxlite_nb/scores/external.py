@@ -21,6 +21,8 @@ SLACK = 0.02  # what half precision may do to a number near 1
 class ExternalScore:
     """A score under uniform noise, in SEDD's convention.
 
+    SEDD's default models are absorbing. Those are refused: they are a `MaskedDenoiser`.
+
     Parameters
     ----------
     fn : callable
@@ -92,16 +94,21 @@ class ExternalScore:
 
     def within_range(self, sigma: float) -> float:
         """The nearest noise to `sigma` that `fn` knows. Both count redraws of a site."""
-        return float(np.clip(sigma, *np.multiply(self.sigma_range, self._redraws)))
+        return float(np.clip(sigma, *np.multiply(self.sigma_range, self.redraws)))
+
+    def own_sigma(self, sigma: float) -> float:
+        """What `fn` is given for the noise `sigma`."""
+        return float(np.clip(sigma / self.redraws, *self.sigma_range))
 
     @property
-    def _redraws(self) -> float:
+    def redraws(self) -> float:
+        """Of a site, for each unit of the σ that `fn` takes."""
         return 1.0 if self.rate is None else self.rate * self.states
 
     def log_ratios(self, x: NDArray[Any], sigma: float, lasting: bool = True) -> Table:
         """ℓ of the states `x`. Unless it must be `lasting`, the next call of `fn` may spoil it."""
         sigma = self.within_range(sigma)
-        own_sigma = np.clip(sigma / self._redraws, *self.sigma_range)
+        own_sigma = self.own_sigma(sigma)
         batches = list(distinct_batches(x, self.limit))
         ends = np.cumsum([0] + [len(batch.x) for batch in batches])
         if len(batches) == 1 and not lasting:

@@ -10,6 +10,7 @@ from lattice.runtime.blocks import LANES, count_blocks
 from lattice.runtime.threads import Workers
 
 from ...kernels.tokens import Table, carried_chances, sum_odds
+from ...scores.absorbing import UNCUT, possible_masks, refuse_masks
 from ...scores.external import ExternalScore
 from ...smc.path import Floats, State
 from .token_terms import Term, combine, keep, kept
@@ -52,15 +53,15 @@ class RunningDensity:
     def look(self, state: State, sigma: float, drift: bool, workers: Workers) -> Look:
         """Call the score on `state["tokens"]`, twice for `drift`, and bring Λ up to date."""
         name, x = self.name, state["tokens"]
-        change = {}
+        first, change = f"{name}_excess" not in state, {}
         if drift:
             keep(state, f"{name}_noisier", self.score.log_ratios(x, sigma + DRIFT_STEP))
             change = {name: 1 / DRIFT_STEP, f"{name}_noisier": -1 / DRIFT_STEP}
-        table = self.score.log_ratios(x, sigma, lasting=not self.last)
+        table = self._first_ratios(x, sigma, workers) if first else self._ratios(x, sigma)
         ratios = keep(state, name, table)
         total = state[f"{name}_total"] = _total_odds(table, x, workers)
         sigma, excess = self.score.within_range(sigma), np.zeros(len(x))
-        if f"{name}_excess" in state:
+        if not first:
             half_step = (state[f"{name}_sigma"][0] - sigma) / 2
             credit = self._carried(state, x, state["previous"], -half_step)
             excess = state[f"{name}_excess"] - credit
@@ -68,6 +69,19 @@ class RunningDensity:
         running = excess - np.log(total).sum(axis=1, dtype=float)
         source = (1 - total / self.score.states).sum(axis=1, dtype=float)
         return Look(Term(running, ratios), Term(source, change))
+
+    def _ratios(self, x: NDArray[Any], sigma: float) -> Table:
+        return self.score.log_ratios(x, sigma, lasting=not self.last)
+
+    def _first_ratios(self, x: NDArray[Any], sigma: float, workers: Workers) -> Table:
+        """Those at the start, where the noise is high enough to show that it is not uniform."""
+        table = self._ratios(x, sigma)
+        odds = _total_odds(table._replace(limit=UNCUT), x, workers) - 1
+        if not (tokens := possible_masks(self.score, x, table, odds, sigma)):
+            return table
+        del table  # the next call may write over it
+        refuse_masks(self.score, tokens)
+        return self._ratios(x, sigma)
 
     def _carried(self, state: State, x: NDArray[Any], y: NDArray[Any], dt: float) -> Floats:
         """½·Σ log P(x_i)·P(y_i), where P is a site's law given the rest of x at `dt` less noise."""
