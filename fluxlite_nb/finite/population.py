@@ -45,9 +45,9 @@ def propagate(
     path = diffusion(Listing(target, chain), control, scheme, checks.count("steps", steps))
     law, log_z, variance = follow(path)
     result = xr.Dataset({"probability": path.listing.table(law)})
-    return (
-        result.assign(log_z=log_z, gain_variance=("step", variance)) if path.normalised else result
-    )
+    if not path.steering.rule.weighted:
+        return result
+    return result.assign(log_z=log_z, gain_variance=("step", variance))
 
 
 def distances(result: xr.Dataset, exact: xr.Dataset) -> xr.Dataset:

@@ -174,8 +174,15 @@ class ExactListed(ListedDiffusion):
 class PaperListed(ListedDiffusion):
     """The paper's splitting: half the weight exp(dt·g), the move, and the other half.
 
-    It is biased by the time step and by the score's error. θ comes from each chain's particles.
+    It is biased by the time step and by the score's error, so it has no log Z; the checks still
+    hold its mean weight against the exact one. θ comes from each chain's particles.
     """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.normalised = False
+        if not self.caveat and np.any(self.listing.chain.error):
+            self.caveat = "a wrong score biases the paper's weights: use scheme='exact'"
 
     def level(self, step: float) -> Level:
         sigma = PAPER_HORIZON * (1 - step / self.steps) ** 2

@@ -19,7 +19,8 @@ def assemble(outcome: Outcome, plan: Plan, settings: Settings, faults: list[str]
     variables: dict[str, Any] = {
         "weight": (SAMPLE_DIMS, outcome.weight),
         "origin": (SAMPLE_DIMS, outcome.origin.astype(np.int32)),
-        "chain_log_z": ("chain", outcome.chain_log_z),
+        # With no log Z, the chains' weights mean something only beside one another.
+        "chain_log_z": ("chain", outcome.chain_log_z - (0 if path.normalised else outcome.log_z)),
         "ess": (("chain", "step"), history["ess"], {"long_name": "ESS / particles"}),
         "resampled": (("chain", "step"), history["resampled"]),
     }

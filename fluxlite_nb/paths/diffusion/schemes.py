@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from ...controls.rule import Rule
 from ...smc.path import Floats, Move, Path, State, Swarm
+from ...targets.samples import SCORE_LIMITED
 from .walker import Level, Rates, Walker
 
 SIGMA_MAX = 4.0
 PAPER_SIGMA_MAX = 10.0
+FEWEST_PAPER_STEPS = 500  # the bias of a lattice's energy per site is about 20/steps
 MIXING = 1.0  # the strength of the rates that make every move possible
 
 
@@ -144,8 +146,18 @@ class ExactDiffusion(DiffusionPath):
 class PaperDiffusion(DiffusionPath):
     """The paper's scheme: even steps in σ, and a weight of exp(dt·g) before each move.
 
-    It is biased by the time step and by the score's error.
+    It is biased by the time step and by the score's error. In log Z those biases add up over the
+    sites, to many times its error on any grid, so it has none.
     """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.normalised = False
+        if self.rule.weighted and self.steps < FEWEST_PAPER_STEPS:
+            self.caveat = (
+                f"{self.steps} steps bias the paper's first-order weights: raise steps to "
+                f"{FEWEST_PAPER_STEPS} or more, or use scheme='exact'"
+            )
 
     def level(self, step: int) -> Level:
         ramp = step / self.steps
@@ -168,6 +180,9 @@ class PaperDiffusion(DiffusionPath):
             rewards = self.walker.reward(self.values(state, swarm))
             gain = np.where(rewards > -np.inf, 0.0, -np.inf)
         return Move(state, self._gain(gain), {"theta": theta})
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        return super().report(history).assign_attrs(accuracy=SCORE_LIMITED)
 
     def _prepare(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Floats:
         """Choose the rates for step `step`, and return its log-weights dt·g."""

@@ -43,10 +43,13 @@ def noise_generator(chain):
 
 
 def histograms(run):
-    """Each chain's estimate of the target before it is normalised, as [chain, state]."""
+    """Each chain's estimate of the target before it is normalised, as [chain, state].
+
+    Without a log Z, their mean sums to 1.
+    """
     shape = (run.attrs["states"],) * run.sizes["position"]
     index = np.ravel_multi_index(np.moveaxis(run.tokens.values, -1, 0), shape)
-    mass = run.weight.values * np.exp(run.log_z.item()) * run.sizes["chain"]
+    mass = run.weight.values * np.exp(run.chain_log_z.values).sum()
     return np.array([np.bincount(*pair, np.prod(shape)) for pair in zip(index, mass, strict=True)])
 
 

@@ -54,10 +54,10 @@ def test_the_papers_particles_tend_to_the_propagated_law(noise):
     chain, target = small_chain(noise).perturbed(0.3, rng=1), fl.Tilt(1, reward)
     options = {"control": "fkc", "scheme": "paper", "steps": 20}
     limit = fl.propagate(target, chain, **options)
-    estimates = histograms(fl.sample(target, chain, **options, **MANY))
-    expected = (limit.probability * np.exp(limit.log_z)).values.ravel()
-    assert worst_deviation(estimates, expected) < LIMIT
-    assert worst_deviation(estimates, tilted(chain, target)) > LIMIT
+    run, truth = fl.sample(target, chain, **options, **MANY), tilted(chain, target)
+    assert worst_deviation(histograms(run), limit.probability.values.ravel()) < LIMIT
+    assert worst_deviation(histograms(run), truth / truth.sum()) > LIMIT
+    assert "a wrong score biases" in run.attrs["reason"]
 
 
 # Under masks, D-FKC's rate times the last step grows as dt^(1 − γ), so it has no limit at γ > 1.
@@ -71,13 +71,15 @@ def test_the_papers_scheme_converges_with_a_true_score(noise, control):
     )
     miss = [fl.distances(law, exact).total_variation for law in (coarse, fine)]
     assert miss[1] < miss[0] / 3
+    assert abs(fine.log_z - exact.log_z) <= abs(coarse.log_z - exact.log_z)
 
 
 @pytest.mark.parametrize("noise", NOISES)
-def test_the_papers_scheme_estimates_log_z(noise):
+def test_the_papers_scheme_claims_no_log_z(noise):
     chain = small_chain(noise)
     run = fl.sample(TARGET, chain, control="vcg", scheme="paper", chains=4, rng=0)
-    assert abs(run.log_z - np.log(tilted(chain).sum())) < LIMIT * run.log_z_error
+    assert not {"log_z", "log_z_error", "path_log_z"} & set(run)
+    assert run.converged
     assert (run.theta[0] != run.theta[1]).any()
 
 

@@ -95,6 +95,16 @@ def test_the_paper_scheme_reaches_the_target_with_an_exact_score(control):
     assert abs(mean - np.tanh(0.35)) < 3.5 * error + 0.025 / 2  # first order in dt = 0.025
 
 
+@pytest.mark.parametrize("steps", [96, 500])
+def test_the_paper_scheme_claims_no_log_z_and_a_coarse_grid_is_not_converged(steps):
+    size = {"steps": steps, "particles": 32, "chains": 4}
+    run = fl.sample(SMALL, scores.fitted(), control="vcg", scheme="paper", rng=0, **size)
+    assert not {"log_z", "log_z_error", "path_log_z"} & {*run, *lattice.summary(run)}
+    np.testing.assert_allclose(np.exp(run.chain_log_z) / 4, run.weight.sum("draw"))
+    assert ("raise steps to 500" in run.attrs["reason"]) == (steps < 500)
+    assert run.attrs["accuracy"] == "only as good as the score"
+
+
 def test_the_paper_scheme_leaves_no_weight_on_a_state_that_is_ruled_out():
     score = scores.free_spins(lattice.square(3), field=0.3)
     target = fl.Tilt(reward=lambda x: np.where(x[:, 0] > 0, -np.inf, 0))
