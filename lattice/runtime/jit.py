@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-import hashlib
-import inspect
-import numbers
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
+
+from .fingerprint import fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,36 +35,27 @@ def borrowing_formula(function: Function) -> Function:
 
 def kernel(function: Callable[..., Any], cache: bool = True) -> Callable[..., Any]:
     """Compile `function` on first use, to run without the GIL, and cache it on disk."""
-    compiled = numba.njit(nogil=True, **OPTIONS)(name_after_callees(function))
-    if cache:
-        with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
-            compiled.enable_caching()
-    return compiled
+    return cache_by_callees(numba.njit(nogil=True, **OPTIONS)(function), cache)
 
 
-def name_after_callees(function: Function) -> Function:
-    """Make Numba's cache, which goes by a function's name and file, notice edits to its callees."""
-    function.__qualname__ += "_" + _fingerprint(function)
-    return function
+def cache_by_callees(dispatcher: Any, cache: bool = True) -> Any:
+    """Make Numba's cache, which goes by a function's name and file, notice edits to its callees.
 
+    The name gains their fingerprint on first use, since a callee may be defined after its caller.
+    """
+    compile_for = dispatcher.compile
 
-def _fingerprint(function: Callable[..., Any]) -> str:
-    """A hash of the names, source files and constants of all that `function` can reach."""
-    reached: dict[Any, None] = {}
-    constants = []
-    pending: list[Any] = [function]
-    while pending:
-        item = pending.pop()
-        item = getattr(item, "py_func", item)
-        if inspect.isfunction(item) and item not in reached:
-            reached[item] = None
-            pending += [item.__globals__.get(name) for name in item.__code__.co_names]
-            pending += [cell.cell_contents for cell in item.__closure__ or ()]
-        elif isinstance(item, numbers.Number):
-            constants.append(str(item))
-    files = {Path(item.__code__.co_filename) for item in reached}
-    files |= {Path(__file__).with_name(name) for name in ("jit.py", "lanes.py", "lane_math.py")}
-    digest = hashlib.sha256(" ".join([*(item.__name__ for item in reached), *constants]).encode())
-    for file in sorted(filter(Path.is_file, files)):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:12]
+    @functools.cache
+    def prepare() -> None:
+        dispatcher.py_func.__qualname__ += "_" + fingerprint(dispatcher.py_func)
+        if cache:
+            with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
+                dispatcher.enable_caching()
+
+    def prepare_and_compile(signature: Any) -> Any:
+        with global_compiler_lock:
+            prepare()
+        return compile_for(signature)
+
+    dispatcher.compile = prepare_and_compile
+    return dispatcher

@@ -8,7 +8,6 @@ A *crowd* is a whole grid of lone threads, for work that scatters, such as joini
 thread calls a formula by `cast` on the way in and `number` on the way out.
 """
 
-import contextlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 from numba import config, cuda
 
-from ..jit import name_after_callees
+from ..jit import cache_by_callees
 from ..lanes import LANES, Lanes, intrinsic, load, store
 
 SIMULATED = bool(config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
@@ -50,10 +49,7 @@ class Loop:
         if SIMULATED:
             self.kernel = cuda.jit(_quietly(device_function(function)))
             return
-        self.kernel = cuda.jit(name_after_callees(function), launch_bounds=THREADS)
-        if cache:
-            with contextlib.suppress(RuntimeError):  # nowhere to write: compile in every process
-                self.kernel.enable_caching()
+        self.kernel = cache_by_callees(cuda.jit(function, launch_bounds=THREADS), cache)
 
     @classmethod
     def writing(cls, outputs: int) -> Callable[[Callable[..., None]], "Loop"]:
