@@ -19,7 +19,7 @@ from .tempering import tempering_sweep
 
 BATCH_WORK = 2**26  # see `Moves.work`; this bounds a batch's memory too
 CARD_BATCH = 8  # a card takes so many times as much, since its chains cross over for each batch
-START, SWEEP = range(2)  # what a chain's random streams are for
+START, SWEEP = 2**63, 2**63 + 1  # a chain's streams, apart from all that SMC forks from one seed
 
 
 class Moves(NamedTuple):

@@ -16,6 +16,7 @@ from .jit import formula
 Seed = int | np.integer | np.random.SeedSequence | np.random.Generator | None
 
 GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio: the step of SplitMix64
+COUNTERS = 0x6A09E667F3BCC909  # 2⁶⁴·(√2 − 1): the seed that hashes counters, apart from all keys
 
 
 def resolve_seed(rng: Seed) -> int:
@@ -34,9 +35,18 @@ def scramble(word: Any) -> Any:
 
 
 @formula
+def _weyl(key: Any, index: Any) -> Any:
+    """The state of SplitMix64 at draw `index` from the seed `key`: a bijection of either."""
+    return key + (np.uint64(index) + np.uint64(1)) * np.uint64(GOLDEN)
+
+
+@formula
 def fork(key: Any, label: Any) -> Any:
-    """The uint64 key of the stream that `label` names within the stream `key`."""
-    return scramble(key + (np.uint64(label) + np.uint64(1)) * np.uint64(GOLDEN))
+    """The uint64 key of the stream that `label` names within the stream `key`.
+
+    Keys form a tree, so two uses of one key must fork it by different labels.
+    """
+    return scramble(_weyl(key, label))
 
 
 def derive(key: ArrayLike, *labels: ArrayLike) -> NDArray[np.uint64]:
@@ -62,12 +72,15 @@ def pack_keys(keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
 def lane_bits(low: Any, high: Any, counter: int) -> Any:
     """32 random bits a lane, for draw `counter` of the keys with these halves. Use the top bits.
 
-    The counter is scrambled once for all lanes, off the vector unit. Two rounds then suffice,
-    since they only have to hide that two lanes met the same word.
+    SplitMix64 maps the 64-bit counter one to one, once for all lanes and off the vector unit.
+    Each round takes in 32 fresh bits: the two halves of that hash, then the state that it came
+    from. Without the last, two hashes that differ only in a few high bits would correlate.
     """
-    bits = (low ^ fork(np.uint64(0), counter)) * 0x9E3779B1
-    bits = ((bits ^ (bits >> 16)) + high) * 0x85EBCA6B
-    return (bits ^ (bits >> 15)) * 0xC2B2AE35
+    state = _weyl(np.uint64(COUNTERS), counter)
+    word = scramble(state)
+    bits = (low ^ word) * 0x9E3779B1
+    bits = ((bits ^ (bits >> 16)) + (high ^ (word >> np.uint64(32)))) * 0x85EBCA6B
+    return (bits ^ (bits >> 15) ^ state) * 0xC2B2AE35
 
 
 @formula

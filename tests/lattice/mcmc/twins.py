@@ -10,12 +10,18 @@ from lattice.runtime.streams import derive
 from tests import truth
 
 
+def lane_bits(keys, counters):
+    """`streams.lane_bits`, for whole 64-bit keys. The arguments broadcast."""
+    seed, counters = 0x6A09E667F3BCC909, np.atleast_1d(counters).astype(np.uint64)
+    state, keyed = seed + (counters + 1) * 0x9E3779B97F4A7C15, keys ^ derive(seed, counters)
+    x = keyed.astype(np.uint32) * 0x9E3779B1
+    x = ((x ^ x >> 16) + (keyed >> 32).astype(np.uint32)) * 0x85EBCA6B
+    return (x ^ x >> 15 ^ state.astype(np.uint32)) * 0xC2B2AE35
+
+
 def bits(key, lane, counter):
-    """`streams.lane_bits` for the stream `key`/`lane`."""
-    keys, word = derive(key, lane), np.uint64(2**32 - 1)
-    x = ((keys ^ derive(0, counter)) & word) * np.uint64(0x9E3779B1) & word
-    x = ((x ^ (x >> np.uint64(16))) + (keys >> np.uint64(32)) & word) * np.uint64(0x85EBCA6B) & word
-    return ((x ^ (x >> np.uint64(15))) * np.uint64(0xC2B2AE35) & word).astype(np.int64)
+    """The same for the stream `key`/`lane`."""
+    return lane_bits(derive(key, lane), counter).astype(np.int64)
 
 
 def first_of_component(edges, sites):
