@@ -70,7 +70,7 @@ def _as_chains(series: ArrayLike) -> NDArray[np.float64]:
     chains = np.atleast_2d(checks.finite_array("series", series))
     if chains.ndim != 2 or not len(chains):
         raise ValueError(f"series must have the axes [chain, draw], got the shape {chains.shape}")
-    return chains
+    return np.ldexp(chains, -np.frexp(abs(chains).max(initial=0))[1])  # or squares may underflow
 
 
 def _variances(chains: NDArray[np.float64]) -> tuple[float, float]:

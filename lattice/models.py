@@ -31,7 +31,7 @@ class Model(ABC):
             raise TypeError(f"graph must be a Graph, such as lattice.square(16), got {graph!r}")
         self.graph = graph
         self.beta = checks.number("beta", beta, least=0)
-        self.coupling = checks.finite_array("coupling", coupling)
+        self.coupling = _terms("coupling", coupling)
         if self.coupling.shape not in ((), (graph.n_edges,)):
             raise ValueError(
                 f"coupling must be one number, or one for each of the {graph.n_edges} edges, "
@@ -152,7 +152,7 @@ class Ising(Model):
         self, graph: Graph, beta: float, coupling: ArrayLike = 1.0, field: ArrayLike = 0.0
     ) -> None:
         super().__init__(graph, beta, coupling)
-        fields = checks.finite_array("field", field)
+        fields = _terms("field", field)
         if fields.shape not in ((), graph.shape, (graph.n_sites,)):
             raise ValueError(
                 f"field must be one number, or one for each of the {graph.n_sites} sites, "
@@ -206,9 +206,8 @@ class Potts(Model):
         field: ArrayLike = 0.0,
     ) -> None:
         super().__init__(graph, beta, coupling)
-        self.states = checks.count("states", states, least=2)
-        checks.number("states", states, 2, MAX_STATES)
-        self.field = checks.finite_array("field", field)
+        self.states = checks.count("states", states, least=2, most=MAX_STATES)
+        self.field = _terms("field", field)
         if self.field.shape in ((*graph.shape, states), (graph.n_sites, states)):
             self.field = _shortest(self.field.reshape(graph.n_sites, states))
         elif self.field.shape not in ((), (states,)):
@@ -246,6 +245,14 @@ class Potts(Model):
             return _weighted_sum(spins == 0, self.field)
         table = self.field_table
         return table[np.arange(len(table)), spins].sum(axis=1)
+
+
+def _terms(name: str, given: ArrayLike) -> NDArray[np.float64]:
+    """Couplings or fields, of which even the largest is a number that kernels can hold."""
+    terms = checks.finite_array(name, given)
+    for extreme in (terms.min(initial=0), terms.max(initial=0)):
+        checks.number(name, extreme)
+    return terms
 
 
 def _shortest(array: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 import sys
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
@@ -46,7 +47,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     except click.ClickException as error:
         _fail(error.format_message(), error, BAD_INPUT)
     except (ValueError, TypeError, OSError) as error:
-        _fail(str(error), error, BAD_INPUT)
+        _fail(_with_flags(str(error), sys.argv[1:] if args is None else args), error, BAD_INPUT)
     except (FloatingPointError, MemoryError, BrokenExecutor) as error:
         _fail(str(error) or "out of memory", error, FAILED)
     except click.Abort as error:
@@ -59,6 +60,15 @@ def _spare_start_up() -> None:
     atexit.register(gc.freeze)  # nor need they be collected on the way out
     if not any(arg.startswith("--scheduler") for arg in sys.argv):
         sys.modules.setdefault("dask", None)  # type: ignore[arg-type]  # xarray would import it
+
+
+def _with_flags(message: str, args: Sequence[str]) -> str:
+    """Name the flags behind a message such as "train_beta must be …", which names arguments."""
+    subject, verb, _ = message.partition(" must ")
+    named = (f"--{word.replace('_', '-')}" for word in re.findall(r"\w+", subject))
+    given = {arg.partition("=")[0] for arg in args}
+    flags = " and ".join(flag for flag in named if flag in given)
+    return f"Invalid value for {flags}: {message}" if verb and flags else message
 
 
 def _fail(message: str, cause: BaseException | None, status: int) -> NoReturn:

@@ -36,9 +36,13 @@ def summary(result: str, against: str | None) -> int:
 @options.output("A .png, .pdf or .svg file, by default RESULT.png,")
 def plot(result: str, against: str | None, film: bool, dpi: int, **flags: Any) -> None:
     """Draw a one-page report of RESULT, or the curves of a sweep."""
-    from lattice.runtime import store
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    from lattice.runtime import checks, store
 
     output = Path(flags.pop("output") or Path(result).absolute().with_suffix(".png"))
+    known = FigureCanvasBase.get_supported_filetypes()
+    kind = checks.choice("the format of output", output.suffix[1:].lower() or "png", known)
     with store.claim(output, flags.pop("overwrite")) as folder:
         dataset, curves = _load(result), options.given(flags)
         if "failed" in dataset:
@@ -51,7 +55,7 @@ def plot(result: str, against: str | None, film: bool, dpi: int, **flags: Any) -
             ax = fl.plot_report(dataset, _load(against) if against else None)[0]
         figure: Any = ax.figure
         with store.replacing(output, folder / "figure") as draft:
-            figure.savefig(draft, format=output.suffix[1:] or "png", dpi=dpi)
+            figure.savefig(draft, format=kind, dpi=dpi)
     click.echo(f"wrote {output}")
 
 

@@ -35,7 +35,9 @@ def output(what: str, required: bool = False) -> Callable[[Command], Command]:
 
 def executor(tasks: str) -> Callable[[Command], Command]:
     return together(
-        option("--workers", type=click.IntRange(1), help=f"Run {tasks} in this many processes."),
+        option(
+            "--workers", type=click.IntRange(1, 2**15), help=f"Run {tasks} in this many processes."
+        ),
         option("--scheduler", metavar="ADDRESS", help=f"Run {tasks} on this Dask cluster."),
     )
 

@@ -81,11 +81,12 @@ def reference(**flags: Any) -> int:
 def fit(data: str, lattice: str | None, output: str, overwrite: bool, **flags: Any) -> None:
     """Fit the built-in score to the Ising samples in DATA."""
     from lattice.datasets import graph_of
-    from lattice.runtime import store
+    from lattice.runtime import store, suffixes
 
     from .. import recipes
 
     store.check_output(output, overwrite)
+    suffixes.refuse_other_format(Path(output))
     rest = given(flags)
     stated = {name: rest.pop(name) for name in ("beta", "coupling", "field") if name in rest}
     if stated and "beta" not in stated:

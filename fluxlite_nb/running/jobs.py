@@ -23,6 +23,7 @@ from ..targets.tilt import Tilt
 
 PLAIN = {kind.__name__: kind for kind in (FiniteChain, HEU, VCG, Tilt, Untrained)}
 PILOT_PARTICLES, FEWEST_PARTICLES = 256, 32  # what a run needs at least, before it is planned
+MOST_EXPONENT = 1e16  # of one term of βH: beyond this, neighbouring floats differ by more than 1
 # Bytes of memory, from the peaks of real runs.
 GRAPH_BYTES, PARTICLE_BYTES, STEP_BYTES, NOTE_BYTES = 100, 300, 1500, 150
 
@@ -39,6 +40,8 @@ class Job:
     def __post_init__(self) -> None:
         checks.plain_numbers(self)
         checks.count("record", self.record, least=0)
+        if isinstance(self.target, Model):
+            _require_precision(self.target)
 
     def as_json(self) -> str:
         """The job, but for its model, which a Dataset holds, and for a user's functions."""
@@ -100,6 +103,15 @@ class Job:
         if isinstance(models[0], ExternalScore | MaskedDenoiser):
             return sum(model.site_bytes(getattr(self.target, "checked", None)) for model in models)
         return 3 if self.score is None else 32
+
+
+def _require_precision(model: Model) -> None:
+    for name in ("coupling", "field"):
+        if model.beta * (largest := np.abs(getattr(model, name)).max(initial=0)) > MOST_EXPONENT:
+            raise ValueError(
+                f"beta × {name} must be at most {MOST_EXPONENT:g}, or rounding would swamp the "
+                f"weights, got {model.beta:g} × {largest:g}"
+            )
 
 
 def _encode(part: Any) -> Any:

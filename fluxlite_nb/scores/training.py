@@ -30,7 +30,8 @@ class Untrained:
         small = all(side <= SIDE and side % 2 == 0 for side in target.graph.shape)
         rows, cols = target.graph.shape if small else (SIDE, SIDE)
         coupling = 1.0 if target.coupling.ndim else float(target.coupling)
-        return cls(checks.number("train_beta", beta, least=0), coupling, rows, cols)
+        beta = checks.number("train_beta", beta, least=0) and checks.positive("train_beta", beta)
+        return cls(beta, coupling, rows, cols)
 
     def train(self, progress: bool | None, threads: int | None) -> PatchScore:
         model = lattice.Ising(lattice.square(self.rows, self.cols), self.beta, self.coupling)

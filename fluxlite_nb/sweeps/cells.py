@@ -19,6 +19,7 @@ from ..running import sampling
 from ..scores.patch import load_score
 from .grid import Grid, Values, check_keys
 from .keys import key_of
+from .names import SAMPLERS_OWN, taken
 
 SAMPLERS: dict[str, Callable[..., xr.Dataset]] = {
     "sample": sampling.sample,
@@ -91,8 +92,10 @@ class Files:
 
 
 def check_settings(grid: Grid, function: Callable[..., Any] | None) -> None:
-    """Refuse a setting that no cell would read."""
+    """Refuse a setting that no cell would read, and a dimension that is named like a result."""
     if function is None:
+        if name := next(filter(SAMPLERS_OWN.fullmatch, grid.dimensions), None):
+            raise taken(name)
         used = {cell.get("sampler", "sample") for cell in grid.cells()}
         known = _names(recipes.build_model) | {"target", "sampler", "keep", "exact", "reference"}
         known = known.union(*(_options(checks.choice("sampler", s, SAMPLERS)) for s in used))
@@ -138,7 +141,7 @@ def _arguments(sampler: str, target: Any, settings: Mapping[str, Any], role: str
         arguments = {"target": target, "score": score, **options}
     if seed is None:
         seed = int(key_of([role, arguments]), 16) % SEEDS
-    return arguments | {"rng": checks.count("seed", seed, least=0)}
+    return arguments | {"rng": checks.count("seed", seed, least=0, most=math.inf)}
 
 
 def _options(sampler: str) -> set[str]:

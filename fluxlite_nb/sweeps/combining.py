@@ -11,6 +11,8 @@ import xarray as xr
 from lattice.datasets import CELL_PREFIX, COMPRESSED
 from lattice.runtime import limits, store
 
+from .names import NOTES
+
 Found = Mapping[int, xr.Variable]  # by the number of the cell that has it
 Coords = Mapping[str, Sequence[Any]]
 
@@ -35,9 +37,9 @@ def combine(cells: Mapping[int, xr.Dataset], coords: Coords, on_disk: bool) -> x
     variables, left = {}, []
     merged = {name: {**varying.get(name, {}), **found.get(name, {})} for name in varying | found}
     for name, group in _by_layout(merged).items():
-        if name in coords:
-            if _repeats_labels(group, name, coords):
-                continue
+        if name in coords and _repeats_labels(group, name, coords):
+            continue
+        if name in coords or name in NOTES:
             name = f"{CELL_PREFIX}{name}"
         shape = _padded_shape(group)
         size = math.prod(map(len, coords.values())) * math.prod(shape)

@@ -13,11 +13,11 @@ import numpy as np
 from lattice.runtime import checks
 from lattice.runtime.store import StrPath
 
+from .names import check_dimension
+
 Values = dict[str, Any]
 
 MAX_CELLS = 100_000
-RESERVED = {"chain", "draw", "step", "basis", "frame", "site", "row", "col", "layer", "position"}
-RESERVED |= {"cell", "error", "failed"}
 
 
 class Dimension(NamedTuple):
@@ -91,8 +91,7 @@ def check_keys(keys: Iterable[str], known: Collection[str], where: str = "") -> 
 
 
 def _dimension(name: str, given: Any) -> Dimension:
-    if name in RESERVED:
-        raise ValueError(f"a result already has a {name!r}: give the dimension another name")
+    check_dimension(name)
     if isinstance(given, Mapping) and any(isinstance(v, Mapping) for v in given.values()):
         if strays := [key for key, value in given.items() if not isinstance(value, Mapping)]:
             raise ValueError(
@@ -127,12 +126,18 @@ def _span(name: str, given: Mapping[str, Any]) -> list[Any]:
     first, last, step = given.get("from"), given.get("to"), given.get("step", 1)
     length = checks.number(f"{name}.to", last) - checks.number(f"{name}.from", first)
     strides = length / checks.positive(f"{name}.step", step)
-    count = math.floor(checks.number(f"the steps in {name}", strides, 0, MAX_CELLS) + 1e-9) + 1
-    return [round(first + index * step, 12) for index in range(count)]
+    count = round(checks.number(f"the steps in {name}", strides, 0, MAX_CELLS))
+    if abs(strides - count) > 1e-6 * min(strides, 1):
+        raise ValueError(
+            f"the range of {name} does not land on {last} from {first} in steps of {step}: "
+            f"give a step that does, such as {length / max(count, 4):.12g}"
+        )
+    places = max(12, 9 - math.floor(math.log10(step)))
+    return [round(first + index * step, places) for index in range(count + 1)]
 
 
 def _labels(values: list[Any]) -> list[Any]:
-    """`values` as a coordinate: all numbers, or else all text."""
-    if all(isinstance(value, int | float) for value in values):
+    """`values` as a coordinate: all numbers that netCDF can hold, or else all text."""
+    if all(isinstance(v, float) or (isinstance(v, int) and abs(v) < 2**63) for v in values):
         return values
     return [getattr(value, "__name__", str(value)) for value in values]

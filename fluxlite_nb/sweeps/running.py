@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 import fluxlite_nb
-from lattice.runtime import netcdf, store
+from lattice.runtime import checks, netcdf, store, suffixes
 from lattice.runtime.checksums import DamagedFileError
 from lattice.runtime.progress import progress_bar
 
@@ -25,6 +25,7 @@ from .cells import Custom, Files, Run, build_cell, check_settings
 from .combining import combine
 from .grid import Grid, read_grid
 from .keys import key_of
+from .names import taken
 
 Cell = Run | Custom
 
@@ -79,7 +80,7 @@ def sweep(
     cells = _build(layout, cell, folder)
     keys = [_key(built) if isinstance(built, Cell) else "" for built in cells]
     with _claimed(output, overwrite) as shelf:
-        runner = Runner(shelf, overwrite, means)
+        runner = Runner(layout, shelf, overwrite, means)
         runner.finish({k: c for k, c in zip(keys, cells, strict=True) if isinstance(c, Cell)})
         results = [runner.results.get(key, built) for key, built in zip(keys, cells, strict=True)]
         combined = _combined(layout, results, keys, on_disk=shelf is not None)
@@ -91,8 +92,8 @@ def sweep(
 class Runner:
     """Runs cells, and keeps each in the folder `shelf` as soon as it is done."""
 
-    def __init__(self, shelf: Path | None, overwrite: bool, means: Means) -> None:
-        self.shelf, self.overwrite, self.means = shelf, overwrite, means
+    def __init__(self, grid: Grid, shelf: Path | None, overwrite: bool, means: Means) -> None:
+        self.grid, self.shelf, self.overwrite, self.means = grid, shelf, overwrite, means
         self.results: dict[str, xr.Dataset | Exception] = {}
         self._train = functools.cache(lambda score: score.train(means.progress, means.threads))
 
@@ -105,6 +106,9 @@ class Runner:
         tasks = ((key, self._task(cell)) for key, cell in due.items())
         with contextlib.closing(executors.completed(tasks, self.means.executor)) as results:
             for key, result in progress_bar(label, self.means.progress, len(due), results):
+                # Only a result shows the axes of a user's cell. No other cell need run in vain.
+                if shared := self.grid.dimensions.keys() & getattr(result, "dims", ()):
+                    raise taken(min(shared))
                 self.results[key] = self._keep(key, result)
 
     def _task(self, cell: Cell) -> executors.Task:
@@ -176,7 +180,9 @@ def _claimed(output: store.StrPath | None, overwrite: bool) -> Iterator[Path | N
     if output is None:
         yield None
         return
-    shelf, combined = Path(output, "cells"), Path(output, COMBINED)
+    shelf, combined = checks.path("output", output) / "cells", Path(output, COMBINED)
+    if not shelf.exists():
+        suffixes.refuse_other_format(Path(output), "a folder of netCDF files: leave the suffix out")
     shelf.mkdir(parents=True, exist_ok=True)
     if combined.exists() and not overwrite:
         store.load(combined, "sweep", most=0).close()  # anything else is not ours to replace

@@ -10,31 +10,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+LARGEST = 1e30  # of any setting: kernels add such numbers in float32, which ends at 3·10³⁸
 
-def count(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int of at least `least`."""
+
+def count(name: str, value: Any, least: int = 1, most: float = LARGEST) -> int:
+    """`value` as an int from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:g}, got {value!r}")
     return int(value)
 
 
-def number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+def number(name: str, value: Any, least: float = -LARGEST, most: float = LARGEST) -> float:
     """`value` as a finite float from `least` to `most`."""
     if hasattr(value, "item") and np.ndim(value) == 0:
         value = value.item()
-    if not isinstance(value, Real) or not math.isfinite(value):
+    real = isinstance(value, Real)
+    if not real or not abs(value) < math.inf:
         raise ValueError(f"{name} must be a finite number, got {value!r}")
-    if not least <= float(value) <= most:
-        span = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+    if value < least or most < value:
+        open_ended = most == LARGEST and value < least
+        span = f"at least {least:g}" if open_ended else f"from {least:g} to {most:g}"
         raise ValueError(f"{name} must be {span}, got {value!r}")
     return float(value)
 
 
 def positive(name: str, value: Any) -> float:
-    """`value` as a finite float above zero."""
+    """`value` as a float far enough above zero to square or to divide by."""
     if number(name, value) <= 0:
         raise ValueError(f"{name} must be above 0, got {value!r}")
-    return float(value)
+    return number(name, value, least=1 / LARGEST)
 
 
 def choice(name: str, value: Any, options: Collection[Any]) -> Any:
@@ -62,7 +68,7 @@ def finite_array(name: str, value: ArrayLike) -> NDArray[np.float64]:
     """A read-only float copy of `value`, with no NaN or infinity."""
     try:
         array = np.array(value, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be a number or an array of numbers: {error}") from None
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}")

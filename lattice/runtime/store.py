@@ -10,7 +10,7 @@ import xarray as xr
 
 import lattice
 
-from . import checks, checksums, netcdf
+from . import checks, checksums, netcdf, suffixes
 from .tapes import Tape, copy_tapes
 
 FORMAT_VERSION = 2
@@ -135,6 +135,7 @@ def write(dataset: xr.Dataset, path: Path, tapes: Mapping[str, Tape] | None = No
 
 def save(dataset: xr.Dataset, path: StrPath, overwrite: bool = False) -> None:
     """Write `dataset` beside `path`, then move it into place."""
+    suffixes.refuse_other_format(checks.path("path", path))
     with claim(path, overwrite) as folder, replacing(path, folder / DRAFT) as draft:
         write(dataset, draft)
 

@@ -21,7 +21,10 @@ COUNTERS = 0x6A09E667F3BCC909  # 2⁶⁴·(√2 − 1): the seed that hashes cou
 
 def resolve_seed(rng: Seed) -> int:
     """A seed under 2⁶³, which a netCDF attribute can hold, that repeats the run given as `rng`."""
-    if isinstance(rng, int | float | str | np.number) and checks.count("rng", rng, 0) < 2**63:
+    if (
+        isinstance(rng, int | float | str | np.number)
+        and checks.count("rng", rng, 0, np.inf) < 2**63
+    ):
         return int(rng)
     return int(np.random.default_rng(rng).integers(2**63))
 

@@ -104,6 +104,17 @@ def test_fit_reads_plain_arrays(fluxlite, monkeypatch):
         ("--beta -1", "beta must be at least 0"),
         ("--beta nan", "beta must be a finite"),
         ("--beta hot", "--beta"),
+        ("--beta 1e300", "--beta: beta must be from 0 to 1e+30, got 1e+300"),
+        ("--beta 1e20", "--beta: beta × coupling must be at most"),
+        ("--field 1e40", "--field: field must be from"),
+        ("--field=1e20", "--beta and --field"),
+        ("--coupling -1e40", "--coupling"),
+        ("--tolerance 1e-300", "--tolerance: tolerance must be at least 1e-30"),
+        ("--tolerance 1e300", "--tolerance"),
+        ("--train-beta 1e40", "--train-beta"),
+        ("--train-beta 1e-300", "--train-beta"),
+        ("--control vcg --penalty 1e300", "--penalty"),
+        (f"--steps {10**40}", "--steps"),
         ("--train-beta -1", "train_beta"),
         ("--particles 0", "particles"),
         ("--particles 1000000000000", "of memory"),
@@ -121,6 +132,8 @@ def test_fit_reads_plain_arrays(fluxlite, monkeypatch):
         ("-o taken.nc", "exists"),
         ("-o missing/run.nc", "cannot write"),
         ("-o .", "folder"),
+        ("-o x.npz", "named like a NumPy file"),
+        ("-o x.nc.GZ", "named like a compressed file"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_training(flags, cause, fluxlite, monkeypatch):
@@ -130,6 +143,20 @@ def test_bad_input_gets_one_line_before_any_training(flags, cause, fluxlite, mon
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
     assert [file.read_text() for file in Path().iterdir()] == ["mine"]
+
+
+def test_no_command_writes_under_the_name_of_another_format(fluxlite, monkeypatch):
+    small.reference(output="beta0.45")
+    Path("scan.toml").write_text("lattice = 4\n[grid]\nbeta = [0.1]")
+    monkeypatch.setattr(fl, "fit", None)
+    monkeypatch.setattr(fl, "plot_report", None)
+    for command in (f"reference {MODEL} --samples 8", "fit beta0.45", "plot beta0.45"):
+        status, _, err = fluxlite(f"{command} -o x.csv")
+        assert (status, "output" in err, "csv" in err) == (2, True, True)
+    assert "would be a folder" in fluxlite("sweep scan.toml -o x.zarr")[2]
+    with pytest.raises(ValueError, match=r"end its name in \.nc"):
+        small.score().save("x.pt")
+    assert {file.name for file in Path().iterdir()} == {"beta0.45", "scan.toml"}
 
 
 def test_ctrl_c_even_in_training_then_resume(fluxlite, monkeypatch):

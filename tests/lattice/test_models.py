@@ -119,3 +119,17 @@ def test_a_saved_dataset_keeps_its_model_and_spins(graph, tmp_path):
 def test_bad_input(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("name", ["beta", "coupling", "field"])
+@pytest.mark.parametrize("value", [1e40, 10**400], ids=["float", "int"])
+def test_a_number_that_no_kernel_could_hold_is_named(name, value):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        lattice.Ising(lattice.square(4), **{"beta": 1, name: value})
+
+
+def test_units_and_terms_may_span_many_decades():
+    graph, couplings = lattice.chain(4, periodic=False), np.array([1e-300, 1e-21, -1e-9])
+    log_z = np.log(2) + np.logaddexp(1e21 * couplings[:2], -1e21 * couplings[:2]).sum() + 1e12
+    assert lattice.exact_log_z(lattice.Ising(graph, 1e21, couplings)) == pytest.approx(log_z, 1e-15)
+    assert lattice.reference(lattice.Ising(graph, 1, 1e-300), 64, rng=0).converged
