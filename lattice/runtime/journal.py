@@ -160,7 +160,7 @@ class FileJournal(Journal):
     def _save(self, path: Path, arrays: Mapping[str, Any], sizes: dict[str, int]) -> None:
         with self._writing(path.name) as draft:
             with draft.open("wb") as file:
-                np.savez(file, allow_pickle=False, **arrays, **nest(**{TAPES: sizes}))
+                np.savez(file, **arrays, **nest(**{TAPES: sizes}))
             checksums.append(draft)
 
     def _writing(self, name: str) -> contextlib.AbstractContextManager[Path]:
