@@ -95,9 +95,13 @@ def _draw(
         for n in sides
     )
     spins = grids[chosen[:, None, None], rows[:, :, None], cols[:, None]]
+    return checked_spins(spins), inner
+
+
+def checked_spins(spins: NDArray[Any]) -> NDArray[np.int8]:
     if not (np.abs(spins) == 1).all():
         raise ValueError(f"spins must be -1 or 1, got {spins[np.abs(spins) != 1][0]}")
-    return spins.astype(np.int8), inner
+    return spins.astype(np.int8)
 
 
 def _features(

@@ -18,6 +18,7 @@ from ..smc.path import Floats
 from .denoising import fit_knot
 from .families import FEATURES, ODD
 from .patch import PatchScore, require_torus
+from .suitability import require_ising
 
 KNOTS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98, 1.0])
 
@@ -26,6 +27,7 @@ def fit(
     data: xr.Dataset | ArrayLike,
     trained_on: lattice.Ising | None = None,
     *,
+    check: bool = True,
     rng: streams.Seed = 0,
     threads: int | None = None,
 ) -> PatchScore:
@@ -39,6 +41,9 @@ def fit(
     trained_on : lattice.Ising, optional
         The model behind the data, with one coupling and one field. A reference knows its own.
         With none, the score takes only a `Tilt` as its target.
+    check : bool
+        Whether to refuse data that plainly follow no such model, or another than their stated one.
+        Without it you get the nearest score, whose law is not that of the data.
     rng : int or numpy.random.Generator
         Seeds the noise. It is fixed by default, so that the same data give the same score.
     threads : int, optional
@@ -47,6 +52,8 @@ def fit(
         data = lattice.as_samples(data, _graph_for(np.shape(data), trained_on))
     graph, model = _origin(data, trained_on)
     grids = graph.flatten(data["spins"].values).reshape(-1, *graph.shape)
+    if check:
+        require_ising(data, grids, model)
     used = ~ODD if model and not model.field else np.ones(len(FEATURES), bool)
     theta, knots = np.zeros((len(KNOTS), len(FEATURES))), KNOTS[:-1] if model else KNOTS
     if model:

@@ -36,4 +36,4 @@ class Untrained:
     def train(self, progress: bool | None, threads: int | None) -> PatchScore:
         model = lattice.Ising(lattice.square(self.rows, self.cols), self.beta, self.coupling)
         data = lattice.reference(model, SAMPLES, progress=progress, rng=0, threads=threads)
-        return fit(data, threads=threads)
+        return fit(data, check=False, threads=threads)
