@@ -20,6 +20,7 @@ SITES = 2**19  # that one fit looks at
 PIECE = 2**14  # sites whose terms stay in the cache
 BLOCK_SIDE = 16  # larger blocks are too seldom nearly ordered to tell how likely that is
 RIDGE = 1e-4
+MOST_SIGNAL = 1 - 1e-5  # at 1, the loss has no minimum on data too cold to show a flip
 # Distant spins inform a site only through noisy ones between, so wide patches fade as a nears 1.
 # Their ridge grows as this power of a/(1 − a), which keeps sampling noise out of them.
 FADING = np.array([{"5x5": 2, "10x10": 3}.get(name, 0) for name, _ in FEATURES])
@@ -54,7 +55,7 @@ def fit_knot(
     probes = random.choice(np.array([-1, 1], np.int8), (count, *clean.shape[1:]))
     probes[0], probes[1] = -1, 1  # the two ordered states, and then uniform ones
     design, features = _features(clean * (1 - 2 * flips.view(np.int8)), probes, inner, used)
-    signal = np.float32(a) * pack(clean)[:, *inner].ravel()
+    signal = np.float32(min(a, MOST_SIGNAL)) * pack(clean)[:, *inner].ravel()
     ridge = RIDGE * max(1, a / (1.01 - a)) ** FADING[used]
     penalty = Penalty(ridge, *_bounds(features, clean, a))
     rough = _minimise(design[:, :PIECE], signal[:PIECE], penalty, np.zeros(len(design)))

@@ -150,3 +150,9 @@ def test_saved_score_loads_whole(tmp_path):
 def test_other_data_are_refused(model, message):
     with pytest.raises(ValueError, match=message):
         fl.fit(lattice.reference(model, 64, burn_in=1, thin=1, rng=0))
+
+
+def test_bare_data_too_cold_to_show_a_flip_give_an_ordered_law():
+    data = lattice.reference(lattice.Ising(lattice.square(6), 3), 200, rng=0)
+    run = fl.sample(fl.Tilt(), fl.fit(data.spins.values), steps=64, particles=128, rng=0)
+    assert abs(run.magnetization).weighted(run.weight).mean() == pytest.approx(36, abs=0.1)
