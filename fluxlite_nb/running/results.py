@@ -24,7 +24,7 @@ def assemble(outcome: Outcome, plan: Plan, settings: Settings, faults: list[str]
         "ess": (("chain", "step"), history["ess"], {"long_name": "ESS / particles"}),
         "resampled": (("chain", "step"), history["resampled"]),
     }
-    if path.normalised:
+    if path.normalised and outcome.log_z > -np.inf:
         variables.update(
             log_z=outcome.log_z,
             log_z_error=outcome.log_z_error,

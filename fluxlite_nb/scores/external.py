@@ -15,6 +15,7 @@ from ..calls import Call, batch_limit, distinct_batches, name_of, require_functi
 from ..kernels.tokens import Table
 
 SLACK = 0.02  # what half precision may do to a number near 1
+SHORTLIST = 16  # of (particle, token) children that a masked step weighs, for each particle
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,6 +153,9 @@ class MaskedDenoiser:
     prompt : sequence of int, optional
         Tokens that stay fixed, with `mask` wherever a token is to be drawn. One that is shorter
         than `length` is the beginning.
+    order : {"left-to-right", "random"}
+        The order in which sites are revealed; "random" gives each chain one of its own. It is part
+        of the law, unless the conditionals of `fn` fit a single one.
     batch : int, optional
         The most states in one call. By default, as many as give 2²⁵ numbers or hold 2²⁰ sites.
     """
@@ -162,6 +166,7 @@ class MaskedDenoiser:
     mask: int
     _: KW_ONLY
     prompt: Any = None
+    order: str = "left-to-right"
     batch: int | None = None
     template: NDArray[np.int32] = field(init=False)
     """The prompt at full length."""
@@ -170,6 +175,7 @@ class MaskedDenoiser:
         checks.plain_numbers(self)
         require_function("fn", self.fn, self.batch)
         checks.count("length", self.length)
+        checks.choice("order", self.order, ("left-to-right", "random"))
         checks.count("states", self.states, least=2)
         checks.number("mask", checks.count("mask", self.mask, least=0), 0, self.states)
         template = np.full(self.length, self.mask, np.int32)
@@ -202,7 +208,8 @@ class MaskedDenoiser:
 
     def site_bytes(self, reward: Any) -> int:
         """A run's memory for each site of each particle, from the peaks of real runs."""
-        return 110 + (0 if reward is None else 36 * reward.completions)
+        children = 200 * min(self.states, SHORTLIST) // self.length
+        return 110 + children + (0 if reward is None else 36 * reward.completions)
 
     def logits(self, x: NDArray[Any]) -> NDArray[Any]:
         """What `fn` gives for one batch, checked."""

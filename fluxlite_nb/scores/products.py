@@ -37,7 +37,7 @@ class Product:
         for model in models:
             if _space(model) != _space(models[0]):
                 raise ValueError(
-                    "models must share their kind of noise, sites, tokens, mask and prompt, "
+                    "models must share their kind of noise, sites, tokens, mask, prompt and order, "
                     f"got {models[0]!r} and {model!r}"
                 )
         self.factors = [Factor(m, float(p)) for m, p in zip(models, powers, strict=True) if p]
@@ -74,5 +74,5 @@ def _space(model: Any) -> tuple[Any, ...]:
     if isinstance(model, ExternalScore):
         return model.sites, model.states
     if isinstance(model, MaskedDenoiser):
-        return model.states, model.mask, model.template.tolist()
+        return model.states, model.mask, model.template.tolist(), model.order
     raise TypeError(f"models must be ExternalScore or MaskedDenoiser objects, got {model!r}")

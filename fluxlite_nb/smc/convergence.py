@@ -13,7 +13,11 @@ EVEN_WEIGHTS = 0.01  # Σ (1/ESS − 1/N) over the rounds of resampling, with th
 
 def faults(outcome: Outcome, path: Path, settings: Settings) -> list[str]:
     """The reasons to distrust a run, each with what to raise. None means that it converged."""
+    if outcome.log_z == -np.inf:
+        return [_extinct(outcome)]
     found = (
+        *path.faults(outcome.history),
+        _unmet(outcome),
         _imprecise(outcome, settings.tolerance),
         _wrong(outcome, path.known_log_z, settings.tolerance),
         _disagreeing(outcome),
@@ -22,6 +26,28 @@ def faults(outcome: Outcome, path: Path, settings: Settings) -> list[str]:
     # A path with no log Z has the same figure, but it means nothing beyond these checks.
     name = "log Z" if path.normalised else "the mean weight's logarithm"
     return [fault.replace("log Z", name) for fault in found if fault]
+
+
+def _extinct(outcome: Outcome) -> str:
+    step = np.isfinite(outcome.history["log_z"]).any(axis=0).sum() + 1
+    return (
+        f"step {step}: the target rules out every particle, so the samples mean nothing: "
+        "soften the reward or raise particles"
+    )
+
+
+def _unmet(outcome: Outcome) -> str | None:
+    """A reward that all particles share is sound only if the run saw it lower, and never higher."""
+    history = outcome.history
+    if "most_reward" not in history or ("exact" in history and history["exact"][:, -1].all()):
+        return None
+    least, most = np.fmin.reduce(history["least_reward"]), np.fmax.reduce(history["most_reward"])
+    if least[-1] < most[-1] or np.nanmin(least) < most[-1] == np.nanmax(most):
+        return None
+    return (
+        f"the reward never varied from {most[-1]:.3g} among the final particles, so they may miss "
+        "all that it favours: raise particles, or give a reward that slopes towards that"
+    )
 
 
 def _imprecise(outcome: Outcome, tolerance: float) -> str | None:
@@ -58,6 +84,8 @@ def _disagreeing(outcome: Outcome) -> str | None:
 
 def _collapsed(outcome: Outcome) -> str | None:
     """Few ancestors are no fault if the weights were even: needless resampling loses them too."""
+    if "least_error" in outcome.history:  # the path has counted its own families
+        return None
     weight = outcome.weight
     ends_round = outcome.history["resampled"].astype(bool)
     ends_round[:, -1] = True

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lattice.runtime import streams
 
 from ..calls import naming_step
-from .path import RESAMPLE, Floats, Move, Path, State, Swarm
+from .path import RESAMPLE, Descent, Floats, Move, Path, State, Swarm
 from .resampling import ancestors_of, effective_fraction, normalise, offspring
 
 
@@ -49,9 +49,12 @@ def run(path: Path, swarm: Swarm, threshold: float, cloud: Cloud | None = None) 
     for step in range(cloud.step, path.steps):
         with naming_step(step + 1):
             move = path.advance(cloud.state, step, cloud.weight, swarm)
-        cloud = _weigh(cloud._replace(step=step + 1), move)
-        last = cloud.step == path.steps  # resampling now would only add noise
-        cloud = _resample(cloud, path, swarm, 0 if last else threshold)
+        cloud = cloud._replace(step=step + 1)
+        if move.descent is None:
+            last = cloud.step == path.steps  # resampling now would only add noise
+            cloud = _resample(_weigh(cloud, move), path, swarm, 0 if last else threshold)
+        else:
+            cloud = _descend(cloud, move, move.descent)
         yield cloud
 
 
@@ -65,18 +68,24 @@ def _weigh(cloud: Cloud, move: Move) -> Cloud:
         )
     log_weight, log_gain = normalise(log_weight)
     log_z = cloud.log_z + log_gain
-    if log_z.max() == -np.inf:
-        raise FloatingPointError(
-            f"step {cloud.step}: every log-weight is -inf, so the target rules out every particle; "
-            "soften the reward or raise particles"
-        )
     weight = np.exp(log_weight)
     means = {
         name: (weight * values.reshape(weight.shape)).sum(axis=1)
         for name, values in move.observed.items()
     }
     notes = {"log_z": log_z, "ess": effective_fraction(weight), **move.notes, **means}
+    if move.rewards is not None:
+        rewards = move.rewards.reshape(len(weight), -1)
+        notes["least_reward"] = np.fmin.reduce(rewards, axis=1)
+        notes["most_reward"] = np.fmax.reduce(rewards, axis=1)
     return cloud._replace(state=move.state, log_weight=log_weight, log_z=log_z, notes=notes)
+
+
+def _descend(cloud: Cloud, move: Move, descent: Descent) -> Cloud:
+    """Weigh the particles that a step selected. That counts as resampling."""
+    inherited = np.take_along_axis(cloud.log_weight, descent.parent, axis=1)
+    cloud = _weigh(cloud._replace(log_weight=inherited, **descent._asdict()), move)
+    return cloud._replace(notes={**cloud.notes, "resampled": np.ones(len(inherited), bool)})
 
 
 def _resample(cloud: Cloud, path: Path, swarm: Swarm, threshold: float) -> Cloud:

@@ -51,6 +51,9 @@ class Outcome(NamedTuple):
     def log_z_error(self) -> float:
         """One standard error: between chains, or between the families of a lone chain."""
         chains = len(self.chain_log_z)
+        if "least_error" in self.history:  # from a path whose families are not those of resampling
+            least = np.sqrt(np.square(self.history["least_error"][:, -1]).mean())
+            return float(np.fmax(pooled_log_z_error(self.chain_log_z), least))
         if chains > 1:
             # A few chains may agree by luck, but their families then still show the spread.
             floor = np.sqrt(self.family_variance.mean() / chains) if chains < FEW_CHAINS else 0

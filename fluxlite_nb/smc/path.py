@@ -59,16 +59,27 @@ class Swarm:
         return streams.derive(self.key, chains, np.arange(self.particles)).ravel()
 
 
+class Descent(NamedTuple):
+    """Where the particles come from, as [chain, particle], after a step that selects them."""
+
+    parent: NDArray[np.intp]
+    origin: NDArray[np.intp]
+
+
 class Move(NamedTuple):
     """What one step did."""
 
     state: State
     log_gain: Floats
-    """The change in each particle's log-weight, flat."""
+    """The change in each particle's log-weight, flat; with a `descent`, from its parent's."""
     notes: Mapping[str, NDArray[Any]] = MappingProxyType({})
     """Arrays [chain, ...] for the history."""
     observed: Mapping[str, Floats] = MappingProxyType({})
     """Flat values for each particle; the history keeps each chain's weighted mean."""
+    rewards: Floats | None = None
+    """What a user's reward gave, chain after chain, NaN for no call. The history has its range."""
+    descent: Descent | None = None
+    """Given by a step that chose among the particles itself, in place of resampling."""
 
 
 def selected(state: State, ancestors: NDArray[np.intp]) -> State:
@@ -114,6 +125,10 @@ class Path(ABC):
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:
         """Make flat particle i a copy of `ancestors[i]`, in the arrays that are not `packed`."""
         return selected(state, ancestors)
+
+    def faults(self, history: Mapping[str, NDArray[Any]]) -> list[str]:
+        """Reasons of its own to distrust a run, from the history [chain, step, ...]."""
+        return []
 
     @abstractmethod
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:

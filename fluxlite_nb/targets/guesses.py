@@ -41,7 +41,7 @@ def site_terms(
     x = np.tile(template, (PROBES, 1))
     keys = streams.derive(0, np.arange(PROBES)[:, None], free)  # the same in every run
     x[:, free] = values[usable][(streams.uniforms(keys) * usable.sum()).astype(int)]
-    mean, scatter = _moments(_probe(reward, state[None], values, free, usable) for state in x)
+    mean, scatter = _moments(probe(reward, state[None], values, free, usable)[0] for state in x)
     # Trust the mean less for the share of it that is luck, and far less where any interaction is
     # strong: a large term that is wrong would hide part of the target from the draws.
     signal = 1 - scatter.sum() / PROBES / max(np.square(mean).sum(), ROUNDING)
@@ -50,15 +50,15 @@ def site_terms(
     return Terms(table, float(4 * scatter.mean(axis=1).sum()))
 
 
-def _probe(
+def probe(
     reward: Reward, x: NDArray[Any], values: NDArray[Any], free: NDArray[np.intp], usable: Any
 ) -> NDArray[np.float32]:
-    """What each site's `usable` values add to the reward of one state, less their mean."""
+    """What each site's `usable` values add to the reward of each state, less their mean."""
     if callable(reward.changes):
-        changes = per_value(reward.site_changes(x, values), x, values)[0][:, usable]
+        changes = per_value(reward.site_changes(x, values), x, values)[..., usable]
     else:
-        changes = reward.try_changes(x, values[usable], free)[0]
-    return changes - changes.mean(axis=1, keepdims=True)
+        changes = reward.try_changes(x, values[usable], free)
+    return changes - changes.mean(axis=2, keepdims=True)
 
 
 def _moments(probes: Iterator[NDArray[np.float32]]) -> tuple[NDArray[Any], NDArray[Any]]:

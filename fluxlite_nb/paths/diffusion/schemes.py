@@ -134,7 +134,8 @@ class ExactDiffusion(DiffusionPath):
         if self.rule.sweep and step + 1 == self.steps:
             self.walker.sweep(state, there, step + 1, swarm)
         notes = {"theta": theta, "centre": np.array([before, after]).T}
-        return Move(state, self._gain(gain), notes | self.walker.notes(state, weight))
+        notes |= self.walker.notes(state, weight)
+        return Move(state, self._gain(gain), notes, rewards=state.get("judged"))
 
     def _centre(self, state: State, weight: Floats, step: int, end: int) -> Floats:
         if self.frozen is None:
@@ -179,7 +180,7 @@ class PaperDiffusion(DiffusionPath):
         else:  # on the way, a state that the reward rules out was only unlikely
             rewards = self.walker.reward(self.values(state, swarm))
             gain = np.where(rewards > -np.inf, 0.0, -np.inf)
-        return Move(state, self._gain(gain), {"theta": theta})
+        return Move(state, self._gain(gain), {"theta": theta}, rewards=state.get("judged"))
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
         return super().report(history).assign_attrs(accuracy=SCORE_LIMITED)

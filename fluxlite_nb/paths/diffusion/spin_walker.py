@@ -90,7 +90,10 @@ class SpinWalker(Walker):
         if self.opaque:
             changes = on_host(state["reward"]) + pack(self.reward.flips(x), np.float32)
             state["reward"] = swarm.workers.put(changes)
-        return self.reward(x) - x @ self.field - self.constant
+        rewards = self.reward(x)
+        if self.opaque:
+            state["judged"] = rewards
+        return rewards - x @ self.field - self.constant
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
         keys = streams.pack_keys(swarm.keys(step))

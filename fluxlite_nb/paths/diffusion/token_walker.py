@@ -141,7 +141,10 @@ class TokenWalker(Walker):
         if (table := self.reward.changes(values)) is not None:
             rows = np.arange(len(x)) % len(table)
             changes = token_terms.keep(state, "reward", Table.of(table, rows))
-        return Term(self.reward.fn.once_each(values), changes)
+        rewards = self.reward.fn.once_each(values)
+        if not self.reward.certain:
+            state["judged"] = rewards
+        return Term(rewards, changes)
 
     def propose(self, state: State, rates: Rates, step: int, swarm: Swarm) -> Floats:
         return token_jumps.propose(state, rates, self.gamma, step, swarm)

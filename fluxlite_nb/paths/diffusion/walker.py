@@ -54,7 +54,8 @@ class Walker(ABC):
     Besides its own arrays, it keeps these in the state, flat over particles:
 
     - `log_q`, and `source` = g⁰ = ∂ log q/∂t, set by `evaluate`;
-    - `divergence` [particle, basis], set by `weigh` and `balance`.
+    - `divergence` [particle, basis], set by `weigh` and `balance`;
+    - `judged`, a user's reward, set by `evaluate` unless it is known to be a sum over sites.
     """
 
     sites: int

@@ -19,12 +19,13 @@ from ...kernels.edges import LOG_RATIO_LIMIT
 from ...smc.path import JUMP, Floats, Move, State, Swarm
 from ..diffusion.schemes import PAPER_SIGMA_MAX, noise_report
 from .law import Proposal
-from .stepwise import MaskedPath
+from .stepwise import Drawing
 
 LEAST_PULL = 1e-4  # particles that are all alike say nothing of θ, and at θ = 0 they would stay so
+MOST_BLIND = 0.1  # the share of the sites that may be revealed in the same step as an earlier one
 
 
-class MaskedRates(MaskedPath):
+class MaskedRates(Drawing):
     """Each masked site is revealed at the rate Σ θ_j·Q_j, frozen at the middle of each step.
 
     The rates see the reward's table. Its residual enters the weights when a particle jumps.
@@ -63,14 +64,25 @@ class MaskedRates(MaskedPath):
         theta = self.rule.choose(*by_chain, weight, 1.0)
         own = theta.repeat(swarm.particles, axis=0)
 
+        before = masked.sum(axis=1)
         if step + 1 == self.steps:  # whatever is left is revealed by the anchor
             self._reveal(state, masked, proposal)
         else:
             means = {basis: dt * own[:, [j]] * outflows[basis] for j, basis in enumerate(used)}
             self._jump(state, means, proposal, swarm.keys(step, JUMP))
         gain = dt * (source + (own * divergence).sum(axis=1))
-        gain = self._weigh(state, gain, self._ramp(step + 1), step, swarm)
-        return Move(state, gain, {"theta": theta})
+        revealed = (before - (x == law.mask).sum(axis=1)).reshape(weight.shape)
+        notes = {"theta": theta, "blind": np.maximum(revealed - 1, 0).mean(axis=1)}
+        return self._weigh(state, gain, self._ramp(step + 1), step, swarm)._replace(notes=notes)
+
+    def faults(self, history: Mapping[str, NDArray[Any]]) -> list[str]:
+        blind = history["blind"].sum(axis=1).mean() / len(self.law.free)
+        if blind <= MOST_BLIND:
+            return []
+        return [
+            f"{blind:.0%} of the tokens were drawn in ignorance of another of the same step, which "
+            f"is biased: raise steps from {self.steps}, or use the exact scheme"
+        ]
 
     def _source(self, x: NDArray[Any], odds: float) -> Floats:
         """g⁰ = ṙ + Γ·[(n − M) − M·odds], for the table's part of r."""

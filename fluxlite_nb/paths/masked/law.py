@@ -1,26 +1,27 @@
 """The law Π p_m^(γ_m)·e^r under masked noise, as its denoisers and its reward show it."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lattice.runtime import streams
+from lattice.runtime.blocks import LANES
 
 from ...calls import distinct_batches
 from ...kernels import categorical
 from ...scores.products import factors_of
 from ...smc.path import COMPLETE, Floats, Swarm
 from ...smc.resampling import normalise
-from ...targets.guesses import site_terms
+from ...targets.guesses import ROUNDING, site_terms
 from ...targets.rewards import soften
 from ...targets.tilt import Tilt
 
 PIECE = 2**18  # logits that are copied out of a network's output at a time
 NEVER = -1e6  # networks write such logits, as −10⁹ or the least float, to mean −inf
-MOST_LUCK = 3.0  # in log-weight
 Tokens = NDArray[np.int32]
-Logits = NDArray[np.float32]
+Logits = NDArray[Any]
 Flags = NDArray[np.bool_]
 
 
@@ -37,6 +38,20 @@ class Proposal(NamedTuple):
     """Drawn from the first model alone, if that was asked for."""
 
 
+class Piece(NamedTuple):
+    """Some of the denoisers' output, with one row for each distinct state and site."""
+
+    at: tuple[NDArray[np.intp], NDArray[np.intp]]
+    """The (particle, site) pairs that it serves."""
+    rows: NDArray[np.intp]
+    """The row of each pair."""
+    particles: NDArray[np.intp]
+    """For each row, a particle that is in its state."""
+    sites: NDArray[np.intp]
+    logits: list[Logits]
+    """[row, token] for each model."""
+
+
 class MaskedLaw:
     """Splits the reward into a `table` of site terms, which guides the draws, and a residual."""
 
@@ -47,13 +62,19 @@ class MaskedLaw:
         factors = factors_of(score, float(target.gamma))
         self.models = [factor.model for factor in factors]
         self.exponents = [factor.exponent for factor in factors]
+        self.sharpness = max(sum(map(abs, self.exponents)), 1)
+        """π to the power 1/sharpness is about as broad as one model's own law."""
         first = self.models[0]
         self.template, self.mask, self.states = first.template, first.mask, first.states
+        self.filler = int(self.mask == 0)  # what stands where nothing can be drawn: never the mask
+        self.order = first.order
+        self._bare_outputs: list[NDArray[Any]] | None = None
         self.free = np.flatnonzero(self.template == self.mask)
         self.limit = min(model.limit for model in self.models)
         values = np.arange(self.states)
-        terms = self.reward and site_terms(self.reward, values, self.template, self.mask)
+        terms = site_terms(self.reward, values, self.template, self.mask) if self.reward else None
         self.table = terms.table if terms else None
+        self.summed = terms is not None and terms.residual < ROUNDING
         self.strength = float(np.ptp(terms.table, axis=1).max() / 2) if terms else 0.0
         self.observed: Any = np.zeros(len(self.template), bool)
         self.constant = 0.0
@@ -77,41 +98,49 @@ class MaskedLaw:
         shared = streams.derive(swarm.keys(0, COMPLETE)[:: swarm.particles], 0)
         return np.column_stack([swarm.keys(step), shared.repeat(swarm.particles)])
 
-    def _uniforms(self, keys: NDArray[np.uint64], sites: NDArray[np.intp]) -> Floats:
-        """A number for each site's token, and evenly spaced ones, so that completions differ."""
-        own, shared = streams.uniforms(streams.derive(keys, sites[:, None])).T
-        spaced = shared[:, None] + np.linspace(0, 1, self.completions, endpoint=False)
-        return np.column_stack([own, spaced - (spaced >= 1)])
+    def spaced_uniforms(self, shared: NDArray[np.uint64], sites: NDArray[np.intp]) -> Floats:
+        """Evenly spaced numbers for each site's completions, so that they differ."""
+        first = streams.uniforms(streams.derive(shared, sites))
+        spaced = first[:, None] + np.linspace(0, 1, self.completions, endpoint=False)
+        return spaced - (spaced >= 1)
 
     def propose(
         self, x: Tokens, wanted: Flags, keys: Any, ramp: float, unguided: bool = False
     ) -> Proposal:
         """Call each model once on each distinct particle, and draw for the `wanted` sites."""
-        filler = int(self.mask == 0)  # what stands where nothing can be drawn: never the mask
-        draws = np.full((*x.shape, 1 + self.completions), filler, np.int32)
+        draws = np.full((*x.shape, 1 + self.completions), self.filler, np.int32)
         log_total, plain = np.zeros(x.shape), draws[..., 0].copy()
-        asking = np.flatnonzero(wanted.any(axis=1))
-        for batch in distinct_batches(x[asking], self.limit):
-            outputs = [model.logits(batch.x) for model in self.models]
-            members = asking[batch.members]
-            for member, site in _pieces(wanted[members], max(1, PIECE // self.states)):
-                at = members[member], site
-                pairs, rows = np.unique(batch.rows[member] * x.shape[1] + site, return_inverse=True)
-                states, sites = np.divmod(pairs, x.shape[1])
-                logits = [self._rows(output, states, sites) for output in outputs]
-                uniforms = self._uniforms(keys[at[0]], site)
-                terms = None if self.table is None else np.float32(ramp) * self.table[sites]
-                draws[at], log_total[at] = self._draw(logits, terms, rows, uniforms)
-                if unguided:
-                    plain[at] = categorical.draw(logits[0], rows, uniforms[:, :1])[0][:, 0]
-            del outputs  # before the next batch's arrive
-        draws[log_total == -np.inf] = plain[log_total == -np.inf] = filler
+        for piece in self.conditionals(x, wanted):
+            at, rows = piece.at, piece.rows
+            own = streams.uniforms(streams.derive(keys[at[0], 0], at[1]))
+            uniforms = np.column_stack([own, self.spaced_uniforms(keys[at[0], 1], at[1])])
+            terms = None if self.table is None else np.float32(ramp) * self.table[piece.sites]
+            draws[at], log_total[at] = self.draw(piece, terms, uniforms)
+            if unguided:
+                plain[at] = categorical.draw(piece.logits[0], rows, uniforms[:, :1])[0][:, 0]
+        draws[log_total == -np.inf] = plain[log_total == -np.inf] = self.filler
         return Proposal(draws[..., 0], log_total, draws[..., 1:], plain)
 
-    def _draw(
-        self, logits: list[Logits], terms: Logits | None, rows: NDArray[np.intp], uniforms: Floats
-    ) -> tuple[Tokens, Floats]:
-        """Tokens ∝ π·e^terms, and the log of its sum."""
+    def conditionals(self, x: Tokens, wanted: Flags) -> Iterator[Piece]:
+        """Call each model once on each distinct particle, and give its `wanted` sites in pieces."""
+        asking, size = np.flatnonzero(wanted.any(axis=1)), max(1, PIECE // (self.states + LANES))
+        for batch in distinct_batches(x[asking], self.limit):
+            bare = self._bare_outputs if (batch.x == self.template).all() else None
+            outputs = bare or [model.logits(batch.x) for model in self.models]
+            members = asking[batch.members]
+            pairs = np.nonzero(wanted[members].T)  # in this order, copies are neighbours
+            for start in range(0, len(pairs[0]), size):
+                site, member = (index[start : start + size] for index in pairs)
+                row = batch.rows[member]
+                new = np.diff(site * len(batch.x) + row, prepend=-1) > 0
+                logits = [self._rows(output, row[new], site[new]) for output in outputs]
+                at = members[member], site
+                yield Piece(at, new.cumsum() - 1, at[0][new], site[new], logits)
+            del outputs  # before the next batch's arrive
+
+    def draw(self, piece: Piece, terms: Logits | None, uniforms: Floats) -> tuple[Tokens, Floats]:
+        """Tokens ∝ π·e^terms for each (particle, site) of `piece`, and the log of its sum."""
+        logits, rows = piece.logits, piece.rows
         if self.exponents == [1] and terms is None:  # one pass, since the sum is known
             tokens, log_total = categorical.draw(logits[0], rows, uniforms)
             return tokens, np.where(log_total > -np.inf, 0, log_total)
@@ -121,6 +150,19 @@ class MaskedLaw:
         tokens, log_total = categorical.draw(guided, rows, uniforms)
         return tokens, log_total - (self.exponents @ _normalisers(logits))[rows]
 
+    def log_product(self, logits: list[Logits]) -> Floats:
+        """log π as [row, token]."""
+        precise: list[Any] = [each.astype(float) for each in logits]
+        totals = np.nan_to_num([normalise(each)[1] for each in precise], neginf=0)
+        return self._product(precise) - (self.exponents @ totals)[:, None]
+
+    def first_output(self) -> Floats:
+        """log π [free site, token] for the bare prompt, which no model is then shown again."""
+        x = self.template[None]
+        self._bare_outputs = [model.logits(x).copy() for model in self.models]
+        pieces = self.conditionals(x, x == self.mask)
+        return np.concatenate([self.log_product(piece.logits) for piece in pieces])
+
     def remasked(self, x: Tokens, site: int) -> tuple[Floats, Floats]:
         """log P_1 and log π of the token at `site`, as they would be if it were masked again."""
         first, product = np.empty((2, len(x)))
@@ -129,14 +171,14 @@ class MaskedLaw:
         for batch in distinct_batches(hidden, self.limit):
             rows = np.arange(len(batch.x))
             logits = [self._rows(model.logits(batch.x), rows, site) for model in self.models]
-            at, totals = (batch.rows, x[batch.members, site]), _normalisers(logits)[:, batch.rows]
-            first[batch.members] = logits[0][at] - totals[0]
-            product[batch.members] = self._product(logits)[at] - self.exponents @ totals
+            at = batch.rows, x[batch.members, site]
+            first[batch.members] = logits[0][at] - _normalisers(logits[:1])[0, batch.rows]
+            product[batch.members] = self.log_product(logits)[at]
         return first, product
 
     def _rows(self, output: NDArray[Any], rows: Any, sites: Any) -> Logits:
         """A copy of some rows of a denoiser's output, with the mask ruled out."""
-        logits = output[rows, sites].astype(np.float32, copy=False)
+        logits = output[rows, sites]
         logits[:, self.mask : self.mask + 1] = -np.inf
         return logits
 
@@ -155,41 +197,36 @@ class MaskedLaw:
             return np.zeros(x.shape[:-1])
         return self.terms(x).sum(axis=-1, dtype=float)
 
-    def terms(self, x: Tokens) -> NDArray[np.float32]:
-        """Those terms, for each free site."""
+    def terms(self, x: Tokens, tables: Any = None, which: Any = 0) -> NDArray[np.float32]:
+        """Those terms for each free site, or the same from `tables[which]`."""
         tokens = x[..., self.free]
         if self.table is None:
             return np.zeros(tokens.shape, np.float32)
-        return self.table[self.free, tokens % self.states] * (tokens != self.mask)
+        tables = self.table[None] if tables is None else tables
+        return tables[which, self.free, tokens % self.states] * (tokens != self.mask)
 
-    def unjudged(self, particles: int) -> Floats:
-        """The `residuals` of particles that the reward has not seen."""
-        return np.full((particles, max(self.completions, 1)), self.constant)
+    def judge(self, x: Tokens, completions: Tokens) -> tuple[Tokens, Floats]:
+        """The states [particle, completion, site] that stand for x, and their rewards.
 
-    def residuals(self, x: Tokens, completions: Tokens) -> Floats:
-        """The reward less the table's terms, of each of the `completions` of x, along a last axis.
-
-        If the reward can judge x itself, they all stand for x. With no completions, it gives 0.
+        Where the reward is not to be shown a mask and has no `completions`, it gives NaN.
         """
-        residuals = self.unjudged(len(x))
-        if self.reward is None:
-            return residuals
-        judged = (x != self.mask).all(axis=1) | self.sees_masks
-        if judged.any():
-            residuals[judged] = (self.reward.once_each(x[judged]) - self.tabled(x[judged]))[:, None]
-        if completions.size and not judged.all():
-            partial = x[~judged, None]
-            whole = np.where(partial == self.mask, completions[~judged].swapaxes(1, 2), partial)
-            rewards = self.reward.once_each(whole.reshape(-1, x.shape[1])).reshape(whole.shape[:2])
-            residuals[~judged] = rewards - self.tabled(whole)
-        return residuals
+        judged = x[:, None]
+        if self.completions:
+            judged = np.where(judged == self.mask, completions.swapaxes(1, 2), judged)
+        rewards = np.full(judged.shape[:2], np.nan)
+        if self.reward is not None:
+            shown = (judged != self.mask).all(axis=2) | self.sees_masks
+            rewards[shown] = self.reward.once_each(judged[shown])
+        return judged, rewards
 
-    def forecast(self, x: Tokens, residuals: Floats, particles: int) -> Floats:
-        """log mean e^`residuals`, trusted by the share of x that is revealed, or less.
+    def forecast(
+        self, residuals: Floats, revealed: Floats, particles: int, most_luck: float
+    ) -> Floats:
+        """log mean e^`residuals`, trusted by the share of the sites that is `revealed`, or less.
 
         A particle whose completions were merely unlucky must not be resampled away, or its part of
         the target is lost unseen. So where a chain's particles disagree on which completions are
-        the good ones, the trust is cut until that luck is worth at most `MOST_LUCK`.
+        the good ones, the trust is cut until that luck is worth `most_luck` in log-weight.
         """
         if not self.completions:
             return residuals[:, 0].copy()
@@ -198,15 +235,8 @@ class MaskedLaw:
         if count > 1:  # with one, any difference may be luck
             soft -= soft.mean(axis=2, keepdims=True)
         luck = np.ptp(soft, axis=1).max(axis=1).repeat(particles)
-        revealed = (x[:, self.free] != self.mask).mean(axis=1)
-        trust = np.where(revealed < 1, np.minimum(revealed, MOST_LUCK / luck.clip(MOST_LUCK)), 1)
+        trust = np.where(revealed < 1, np.minimum(revealed, most_luck / luck.clip(most_luck)), 1)
         return trust * (normalise(residuals)[1] - np.log(count))
-
-
-def _pieces(wanted: Flags, size: int) -> Any:
-    """The `wanted` (particle, site) pairs, `size` at a time. Copies of a particle stay together."""
-    site, member = np.nonzero(wanted.T)
-    return ((member[i : i + size], site[i : i + size]) for i in range(0, len(site), size))
 
 
 def _normalisers(logits: list[Logits]) -> Floats:

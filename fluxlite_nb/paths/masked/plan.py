@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from lattice.runtime import streams
+
 from ...controls import bases
 from ...controls.few import for_particles
 from ...controls.named import rule_for
 from ...controls.rule import Regime, Rule
-from ...smc.planning import Pilot, Plan
+from ...smc.planning import PILOT, Pilot, Plan
+from .branching import Branching
 from .continuous import MaskedRates
+from .guides import fit_guides, probe_tokens
 from .law import MaskedLaw
 from .stepwise import StepByStep
 
@@ -31,12 +35,21 @@ def plan_masked(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
     usual = int(np.clip(most / GROWTH**2, FEWEST_PARTICLES, USUAL_PARTICLES))
     particles = settings.particles or usual
     rule = _rule(settings.control, particles, law.strength)
-    path = (MaskedRates if paper else StepByStep)(law, steps, rule)
-    yield Plan(path, particles)
-    # More particles would not mend a bias.
-    while not (paper or path.caveat or settings.particles) and particles * GROWTH <= most:
+    plain = law.exponents == [1] and law.tilt.checked is None
+    if paper or plain or steps < free or not rule.weighted:
+        # More particles would not mend a bias, and plain draws have no error to lower.
+        yield Plan((MaskedRates if paper else StepByStep)(law, steps, rule), particles)
+        return
+    while True:
+        calls = settings.chains * particles * steps * max(law.completions, 1)
+        guides = fit_guides(law, calls, streams.derive(settings.seed, PILOT, particles))
+        # Where a chain cannot try every token, all can share a try that costs one step at most.
+        worth = law.sharpness > 1 and particles < law.states <= settings.chains * particles
+        loops = probe_tokens(law) if worth and steps > 1 else None
+        yield Plan(Branching(law, steps, guides, loops, settings.chains), particles)
         particles *= GROWTH
-        yield Plan(path, particles)
+        if settings.particles or particles > most:
+            return
 
 
 def _rule(control: Any, particles: int, strength: float) -> Rule:

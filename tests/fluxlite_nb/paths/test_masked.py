@@ -66,7 +66,7 @@ def test_guidance_with_no_weights_says_that_it_is_biased():
 def test_a_reward_that_is_a_sum_over_sites_costs_independent_sites_no_weight():
     uniform = fl.MaskedDenoiser(lambda x: np.zeros((*x.shape, 3)), 20, 3, MASK)
     run = fl.sample(fl.Tilt(reward=count_twos), uniform, particles=10, rng=1)
-    assert run.ess.min() > 0.9999
+    assert run.ess[:, 2:].min() > 0.9999  # once there are ten states to hold
     assert float(run.log_z) == pytest.approx(20 * np.log((2 + np.exp(0.5)) / 3), abs=1e-4)
 
 
@@ -91,17 +91,20 @@ def test_particles_with_unlucky_completions_are_not_lost(completions):
     assert abs(run.log_z - np.log(0.1)) < 4 * run.log_z_error < 0.4  # losing them gives −1 or less
 
 
-def test_a_denoiser_that_fits_no_law_gives_its_mean_over_orders():
+@pytest.mark.parametrize("gamma", [1, 2])
+@pytest.mark.parametrize("order", ["left-to-right", "random"])
+def test_the_order_is_part_of_a_denoiser_that_fits_no_law(order, gamma):
     first, second = np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]]), np.array([[0.3, 0.7]] * 3)
 
     def inconsistent(x):
         return np.log(np.stack([first[x[:, 1]], second[x[:, 0]]], axis=1))
 
-    law = (np.outer(first[2], second[2]) + first[:2].T * second[2]) / 2
-    denoiser = fl.MaskedDenoiser(inconsistent, 2, 2, mask=2)
-    run = fl.sample(fl.Tilt(), denoiser, particles=50, chains=100, rng=1)
-    listed.assert_follows(run, law)
+    laws = np.array([np.outer(first[2], second[2]), first[:2].T * second[2]]) ** gamma
+    denoiser = fl.MaskedDenoiser(inconsistent, 2, 2, mask=2, order=order)
+    run = fl.sample(fl.Tilt(gamma), denoiser, particles=50, chains=400, rng=1)
+    listed.assert_follows(run, laws.mean(axis=0) if order == "random" else laws[0])
     assert run.attrs["accuracy"] == "only as good as the score"
+    assert run.attrs["order"] == order
 
 
 @pytest.mark.parametrize("gamma", [1, 0, -1])
@@ -157,9 +160,20 @@ def test_a_particle_with_no_way_on_has_no_weight_and_no_mask(scheme):
 def test_few_steps_leave_no_mask(scheme, steps):
     run = fl.sample(fl.Tilt(), listed.exact_denoiser(LAW), scheme=scheme, steps=steps, **SIZE)
     assert (run.tokens != MASK).all()
-    if scheme == "exact":
-        assert not run.converged
-        assert f"raise steps from {steps} to 4" in run.attrs["reason"]
+    assert not run.converged
+    assert f"raise steps from {steps}" in run.attrs["reason"]
+    assert "log_z" not in run
+
+
+@pytest.mark.parametrize(("steps", "converged"), [(1, False), (16, False), (None, True)])
+def test_continuous_time_fails_where_tokens_that_must_agree_are_drawn_together(steps, converged):
+    law = np.zeros((2,) * 8)
+    law.flat[[0, -1]] = 0.5
+    conditionals = listed.exact_conditionals(law + 1e-12)
+    denoiser = fl.MaskedDenoiser(conditionals, 8, 2, mask=2)
+    run = fl.sample(fl.Tilt(), denoiser, scheme="paper", steps=steps, particles=64, rng=1)
+    legal = (run.tokens == run.tokens[..., 0]).all("position").weighted(run.weight).mean()
+    assert bool(run.converged) == (legal > 0.9) == converged
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,7 @@ SCORE, DENOISER = listed.exact_score(LAW), listed.exact_denoiser(LAW)
         (lambda: fl.ExternalScore(len, 3, 3, lattice.Ising(lattice.chain(3), 1)), "trained_on"),
         (lambda: fl.MaskedDenoiser(len, 3, 3, mask=4), "mask must be from 0 to 3"),
         (lambda: fl.MaskedDenoiser(len, 3, 3, 3, batch=0), "batch"),
+        (lambda: fl.MaskedDenoiser(len, 3, 3, 3, order="up"), "order must be"),
         (lambda: fl.MaskedDenoiser(len, 3, 3, 3, prompt="The film"), "token numbers"),
         (lambda: fl.MaskedDenoiser(len, 3, 3, 3, prompt=[7]), "got 7"),
         (lambda: fl.MaskedDenoiser(len, 3, 3, 3, prompt=[0, 1, 2]), "no token to draw"),

@@ -62,10 +62,13 @@ def test_particles_and_chains_may_die():
     assert (outcome.values[outcome.weight > 0] == 6).all()
 
 
-@pytest.mark.parametrize(("gain", "cause"), [(np.nan, "NaN"), (-np.inf, "every log-weight")])
-def test_lost_weights_name_the_step_and_the_cause(gain, cause):
-    with pytest.raises(FloatingPointError, match=f"step 1: .*{cause}"):
-        outcome_of(Coins(gain, gain), range(2), 4)
+def test_a_weight_that_is_no_number_names_the_step_and_the_cause():
+    with pytest.raises(FloatingPointError, match=r"step 1: .*NaN"):
+        outcome_of(Coins(np.nan, np.nan), range(2), 4)
+
+
+def test_a_run_goes_on_with_no_particle_left():
+    assert outcome_of(Coins(-np.inf, -np.inf), range(2), 4).log_z == -np.inf
 
 
 def test_a_weight_of_zero_is_ordinary():

@@ -1,0 +1,182 @@
+"""Masked noise by branching: of all (particle, token) children, keep the N most useful.
+
+This is the discrete particle filter of Fearnhead and Clifford. No child is kept twice, and one that
+is kept with the probability π has its weight divided by π, so Z is unbiased for any priorities.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lattice.runtime import streams
+
+from ...smc.outcome import FEW_CHAINS
+from ...smc.path import RESAMPLE, Descent, Floats, Move, State, Swarm
+from ...smc.resampling import normalise
+from .children import Children, Indices, Outlook, branch
+from .law import Tokens
+from .path import Ordered
+from .priorities import priorities
+
+MOST_LUCK = 8.0  # in log-weight: more than plain draws can bear, since it is one part of a mixture
+GOLDEN = (5**0.5 - 1) / 2
+ROUNDING = 1e-6  # of one log-probability, in float32
+
+
+@dataclass
+class Branching(Ordered):
+    """One step for each free site, from one particle a chain.
+
+    Beside the fields of `Children`, a particle has each guide's sum over its revealed sites in
+    `tabled`, the `guide` whose sum is highest, and a forecast of the `residual` that this leaves of
+    the reward. Its `log_weight` includes both, and at the end the reward itself.
+    """
+
+    guides: NDArray[Any]
+    """Tables [guide, site, token]."""
+    loops: Floats | None
+    """[token]: what it promises for each site that is still masked, if that was probed."""
+    chains: int
+    """In the whole run."""
+
+    def start(self, swarm: Swarm) -> Move:
+        share = (np.arange(swarm.size) % swarm.particles == 0).astype(float)
+        log_weight = np.where(share, 0, -np.inf)
+        state = {
+            "tokens": np.tile(self.law.template, (swarm.size, 1)),
+            "tabled": np.zeros((swarm.size, len(self.guides))),
+            "order": self._orders(swarm),
+            "exact": np.ones(len(swarm.chains), bool),
+            "share": share,
+            **dict.fromkeys(("log_mass", "log_weight"), log_weight),
+            **dict.fromkeys(("log_count", "residual"), np.zeros(swarm.size)),
+            **dict.fromkeys(("guide", "origin"), np.zeros(swarm.size, np.intp)),
+        }
+        return Move(state, log_weight + np.log(swarm.particles))
+
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        law, last = self.law, step + 1 == self.steps
+        site = state["order"][:, step].repeat(swarm.particles)
+        children, outlook = branch(law, state, site, self.guides, step, swarm)
+        children = children.at(self._stratified(children, state, step, swarm))
+        rewards = None if last else self._forecast(state, outlook, step, swarm)
+
+        tabled, credit = self._guesses(children, state, site)
+        forecasts = [credit + outlook.log_total[children.parent]]
+        if self.loops is not None and not last:
+            forecasts.append(credit + (self.steps - step - 1) * self.loops[children.token])
+        priority = priorities(children, tabled, forecasts, law)
+        # At the last site the reward's calls go to more children, since they need no completions.
+        count = swarm.particles * (max(law.completions, 1) if last else 1)
+        keys = swarm.keys(step, RESAMPLE)[:: swarm.particles]
+        kept, index = children.keep(priority, count, streams.uniforms(keys))
+        state["exact"] &= ~children.log_count.any(axis=1) & (children.possible.sum(axis=1) <= count)
+        if last:
+            return self._finish(state, kept, site, streams.uniforms(streams.derive(keys, 0)), swarm)
+
+        share = np.take_along_axis(priority, index, axis=1) * kept.possible
+        state["share"] = (share / np.maximum(priority.sum(axis=1, keepdims=True), 1)).ravel()
+        tabled, credit = self._guesses(kept, state, site)
+        state["tabled"] = tabled.reshape(len(tabled), -1).T
+        state["guide"] = tabled.argmax(axis=0).ravel()
+        # A forecast of −inf may be wrong, and a weight of 0 could not be taken back.
+        credit[credit == -np.inf] = 0
+        return self._descend(state, kept, site, credit)._replace(rewards=rewards)
+
+    def _stratified(self, children: Children, state: State, step: int, swarm: Swarm) -> Indices:
+        """An order in which systematic sampling gives parents and tokens nearly their due.
+
+        Like parents are neighbours, and the tokens of each start a golden section further on.
+        """
+        latest = state["order"][:, max(step - 1, 0)].repeat(swarm.particles)
+        keys = state["tabled"][:, :2][:, -1], state["tokens"][np.arange(swarm.size), latest]
+        ranks = np.lexsort([key.reshape(swarm.shape) for key in keys]).argsort(axis=1)
+        rank = ranks.ravel()[children.parent]
+        turned = (children.token / self.law.states + GOLDEN * rank) % 1
+        return np.argsort(rank + turned, axis=1, kind="stable")
+
+    def _forecast(self, state: State, outlook: Outlook, step: int, swarm: Swarm) -> Floats | None:
+        """Bring the `residual` up to date, and give the rewards that it took."""
+        law, alive = self.law, state["log_mass"] > -np.inf
+        if law.reward is None or not (law.completions or (law.sees_masks and step)):
+            return None
+        rewards = np.full((swarm.size, max(law.completions, 1)), np.nan)
+        judged, rewards[alive] = law.judge(state["tokens"][alive], outlook.completions[alive])
+        residuals = np.full(rewards.shape, -np.inf)
+        own = law.terms(judged, self.guides, state["guide"][alive, None, None])
+        residuals[alive] = rewards[alive] - own.sum(axis=2, dtype=float)
+        revealed = np.full(swarm.size, (step + 1) / self.steps)
+        state["residual"] = law.forecast(residuals, revealed, swarm.particles, MOST_LUCK)
+        return rewards
+
+    def _guesses(self, children: Children, state: State, site: Indices) -> tuple[Floats, Floats]:
+        """Each table's sum as [guide, chain, child], and the reward that is expected of each."""
+        parent = children.parent
+        tabled = state["tabled"].T[:, parent] + self.guides[:, site[parent], children.token]
+        own = np.take_along_axis(tabled, state["guide"][parent][None], axis=0)[0]
+        return tabled, own + state["residual"][parent]
+
+    def _finish(
+        self, state: State, whole: Children, site: Indices, offsets: Floats, swarm: Swarm
+    ) -> Move:
+        """Weigh `whole` states by the reward, and keep N by weight, which keeps their sum."""
+        law, rewards = self.law, np.where(whole.possible, 0, np.nan)
+        if law.tilt.checked is not None:
+            x = _grown(state, whole, site)[whole.possible]
+            rewards[whole.possible] = law.tilt.checked.once_each(x)
+        whole.log_mass[rewards == -np.inf] = -np.inf
+        credit = np.where(whole.possible, rewards, 0)
+        priority = np.exp(normalise(whole.log_count + whole.log_mass + credit)[0])
+        kept, index = whole.keep(priority, swarm.particles, offsets)
+        sampled = np.take_along_axis(whole.log_count > 0, index, axis=1)
+        move = self._descend(state, kept, site, np.take_along_axis(credit, index, axis=1))
+        notes = {"exact": state["exact"], "least_error": self._least_error(state, sampled)}
+        return move._replace(notes=notes, rewards=None if law.reward is None else rewards)
+
+    def _descend(self, state: State, kept: Children, site: Indices, credit: Floats) -> Move:
+        """Make the `kept` children the particles."""
+        parent, (chains, particles) = kept.parent.ravel(), credit.shape
+        log_weight = (kept.log_count + kept.log_mass + credit).ravel()
+        gain = log_weight - np.nan_to_num(state["log_weight"][parent], neginf=0)
+        # Until chance has a say, a line of descent adds no variance. Families begin there.
+        certain = state["log_count"][kept.parent] == 0
+        labels = np.where(certain, particles + np.arange(particles), state["origin"][kept.parent])
+        labels += 2 * particles * np.arange(chains)[:, None]
+        origin = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+        origin -= origin.min(axis=1, keepdims=True)
+        state.update(
+            tokens=_grown(state, kept, site).reshape(len(parent), -1),
+            log_mass=kept.log_mass.ravel(),
+            log_count=kept.log_count.ravel(),
+            log_weight=log_weight,
+            residual=state["residual"][parent],
+            origin=origin.ravel(),
+        )
+        return Move(state, gain, descent=Descent(kept.parent % particles, origin))
+
+    def _least_error(self, state: State, sampled: NDArray[np.bool_]) -> Floats:
+        """The error of the run's log Z below which each chain's agreement with the others is luck.
+
+        Chains may agree closely while all miss what one particle in all of them would have met.
+        A few chains may agree by luck, but the families that were `sampled` show the spread.
+        """
+        rounding = ROUNDING * self.steps * self.law.sharpness
+        least = rounding + ~state["exact"] / (self.chains * sampled.shape[1])
+        if self.chains >= FEW_CHAINS:
+            return least
+        weight = sampled * np.exp(normalise(state["log_weight"].reshape(sampled.shape))[0])
+        pairs = zip(state["origin"].reshape(sampled.shape), weight, strict=True)
+        squares = np.array([np.square(np.bincount(*pair)).sum() for pair in pairs])
+        variance = np.maximum(squares - weight.sum(axis=1) ** 2 / sampled.shape[1], 0)
+        variance /= np.maximum(1 - squares, ROUNDING)  # one family cannot show its own spread
+        variance[squares > 1 - ROUNDING] = np.inf
+        return np.maximum(least, np.sqrt(variance / self.chains))
+
+
+def _grown(state: State, children: Children, site: Indices) -> Tokens:
+    """The children's tokens, as [chain, child, site]."""
+    x = state["tokens"][children.parent]
+    np.put_along_axis(x, site[children.parent][..., None], children.token[..., None], axis=2)
+    return x

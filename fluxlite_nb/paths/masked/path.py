@@ -1,0 +1,62 @@
+"""What all paths under masked noise share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from lattice.runtime import streams
+
+from ...smc.path import START, Path, State, Swarm
+from ...targets.samples import SCORE_LIMITED, from_tokens, with_reward
+from ..diffusion.schemes import noise_report
+from .law import MaskedLaw
+
+
+@dataclass
+class MaskedPath(Path):
+    """From the prompt to whole states. A particle that is ruled out is shown to no denoiser."""
+
+    law: MaskedLaw
+    steps: int
+
+    def __post_init__(self) -> None:
+        self.sites = len(self.law.template)
+
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        return state["tokens"].copy()
+
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        law = self.law
+        samples = with_reward(from_tokens(values, law.states), values, law.tilt.checked)
+        return samples.assign_attrs(
+            mask=law.mask, gamma=law.tilt.gamma, score=repr(law.score), accuracy=SCORE_LIMITED
+        )
+
+
+class Ordered(MaskedPath):
+    """Reveals the free sites in the denoiser's `order`, equally many at each step.
+
+    Observed sites come first, so that no token is drawn in ignorance of them.
+    """
+
+    @property
+    def revealed(self) -> NDArray[np.intp]:
+        """How many free sites are revealed before each step, and at the end."""
+        return np.arange(self.steps + 1) * len(self.law.free) // self.steps
+
+    def _orders(self, swarm: Swarm) -> NDArray[np.intp]:
+        """The free sites in each chain's order."""
+        law = self.law
+        luck = streams.uniforms(
+            streams.derive(swarm.keys(0, START)[:: swarm.particles, None], law.free)
+        )
+        keys = luck * (law.order == "random") - law.observed[law.free]
+        return law.free[keys.argsort(axis=1, kind="stable")]
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        sigma = np.log(len(self.law.free) / self.revealed[1:])
+        return noise_report("masked", sigma).assign_attrs(order=self.law.order)

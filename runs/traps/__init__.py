@@ -1,0 +1,1 @@
+"""Models with exact answers that are made to fool the samplers."""

@@ -1,0 +1,180 @@
+"""Traps under masked noise: priors with rare loops at γ > 1, and rewards in the tail.
+
+Each prior is a hidden Markov model, so its conditionals are exact. Each family gives a target, a
+denoiser and the exact log Z, with tokens and sites relabelled at random.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+import fluxlite_nb as fl
+
+Trap = tuple[fl.Tilt, fl.MaskedDenoiser, float]
+
+
+class Chain(NamedTuple):
+    """A Markov chain over tokens."""
+
+    first: Any
+    moves: Any
+    length: int
+
+    def conditionals(self, x):
+        states = len(self.first)
+        evidence = np.vstack([np.eye(states), np.ones(states)])[x.T]
+        law, message = np.empty(evidence.shape), np.broadcast_to(self.first, evidence.shape[1:])
+        for site in range(self.length):
+            law[site] = message
+            message = (message * evidence[site]) @ self.moves
+        message = np.ones(evidence.shape[1:])
+        for site in reversed(range(self.length)):
+            law[site] *= message
+            message = (message * evidence[site]) @ self.moves.T
+        return np.log(law.swapaxes(0, 1))
+
+    def log_z(self, gamma, scores=None, of_total=np.zeros_like, of_pair=0.0):
+        """log Σ p^γ·e^r, where r is `of_total` of Σ scores[token], plus `of_pair` of neighbours."""
+        scores = np.zeros(len(self.first), int) if scores is None else scores
+        totals = np.arange(self.length * scores.max() + 1.0)
+        logs = np.where(totals == scores[:, None], gamma * np.log(self.first)[:, None], -np.inf)
+        moves = gamma * np.log(self.moves) + of_pair
+        for _ in range(1, self.length):
+            logs = np.logaddexp.reduce(logs[:, None] + moves[..., None], axis=0)
+            logs = np.array([np.roll(row, score) for row, score in zip(logs, scores, strict=True)])
+        return float(special.logsumexp(logs + of_total(totals)))
+
+
+class Patterns(NamedTuple):
+    """Independent tokens of the law `common`, or with small `chances` one of some `patterns`."""
+
+    common: Any
+    patterns: Any
+    chances: Any
+
+    @property
+    def length(self):
+        return self.patterns.shape[1]
+
+    def conditionals(self, x):
+        states = len(self.common)
+        fits = ((x[:, None] == self.patterns) | (x[:, None] == states)).all(axis=2)
+        usual = (1 - self.chances.sum()) * np.append(self.common, 1)[x].prod(axis=1)
+        rare = np.tensordot(fits * self.chances, np.eye(states)[self.patterns], 1)
+        with np.errstate(divide="ignore"):
+            return np.log(usual[:, None, None] * self.common + rare)
+
+    def log_z(self, gamma):
+        rest = 1 - self.chances.sum()
+        usual = rest * self.common[self.patterns].prod(axis=1)
+        bulk = rest**gamma * (self.common**gamma).sum() ** self.length
+        return float(np.log(bulk + ((usual + self.chances) ** gamma - usual**gamma).sum()))
+
+
+def relabelled(prior, gamma, reward, log_z, rng) -> Trap:
+    """The same trap under other names for its tokens, and half of the time for its sites."""
+    length, states = prior.length, len(prior[0])
+    token = np.append(rng.permutation(states), states)
+    site = rng.permutation(length) if rng.random() < 0.5 else np.arange(length)
+
+    def denoiser(x):
+        return prior.conditionals(token[x[:, site]])[:, site.argsort()][..., token[:-1]]
+
+    target = fl.Tilt(gamma, reward and (lambda x: reward(token[x[:, site]])))
+    return target, fl.MaskedDenoiser(denoiser, length, states, mask=states), log_z
+
+
+def _chain(rng, length, states, stay=0.0):
+    moves = (1 - stay) * rng.dirichlet(np.full(states, 3.0), states) + stay * np.eye(states)
+    return Chain(rng.dirichlet(np.full(states, 3.0)), moves, length)
+
+
+def _independent(rng, length, states):
+    chances = rng.dirichlet(np.full(states, 2.0)) * 0.9 + 0.1 / states
+    return Chain(chances, np.tile(chances, (states, 1)), length)
+
+
+def _some_prior(rng):
+    size = rng.integers(6, 25), rng.integers(3, 7)
+    return (
+        _independent(rng, *size) if rng.random() < 0.5 else _chain(rng, *size, rng.uniform(0, 0.4))
+    )
+
+
+def _of_total(prior, gamma, scores, of_total, rng) -> Trap:
+    log_z = prior.log_z(gamma, scores, of_total)
+    return relabelled(prior, gamma, lambda x: of_total(scores[x].sum(axis=1)), log_z, rng)
+
+
+def rare_loop(rng) -> Trap:
+    """A token that is seen only in a rare state that repeats it throughout."""
+    length, states, gamma = rng.integers(12, 33), rng.integers(3, 25), rng.uniform(1.5, 4)
+    common = np.append(rng.dirichlet(np.full(states, 10.0)), 0)
+    prior = Patterns(common, np.full((1, length), states), 10 ** rng.uniform(-7, -2, 1))
+    return relabelled(prior, gamma, None, prior.log_z(gamma), rng)
+
+
+def rare_patterns(rng) -> Trap:
+    """A few memorised states, in the same tokens as all the others."""
+    length, states, gamma = rng.integers(12, 33), rng.integers(4, 9), rng.uniform(1.5, 4)
+    count = rng.integers(1, 6)
+    patterns, chances = (
+        rng.integers(states, size=(count, length)),
+        10 ** rng.uniform(-3.5, -2, count),
+    )
+    prior = Patterns(rng.dirichlet(np.full(states, 10.0)), patterns, chances)
+    return relabelled(prior, gamma, None, prior.log_z(gamma), rng)
+
+
+def sticky_tokens(rng) -> Trap:
+    """A Markov chain that seldom enters one or two of its tokens, and then seldom leaves."""
+    length, states, gamma = rng.integers(12, 29), rng.integers(4, 9), rng.uniform(1.5, 4)
+    first, moves, _ = _chain(rng, length, states)
+    for token in range(rng.integers(1, 3)):
+        first[token] = moves[:, token] = 10 ** rng.uniform(-4, -2)
+        moves[token, token] = 10 ** rng.uniform(1, 3)
+    prior = Chain(first / first.sum(), moves / moves.sum(axis=1, keepdims=True), length)
+    return relabelled(prior, gamma, None, prior.log_z(gamma), rng)
+
+
+def tail(rng) -> Trap:
+    """A reward that holds the sum of the tokens near a value that the prior seldom gives."""
+    prior, gamma = _some_prior(rng), rng.choice([1, 1, rng.uniform(1.5, 3)])
+    scores, stiffness = np.arange(len(prior.first)), 10 ** rng.uniform(-1.3, 0.5)
+    goal = rng.choice([0.1, 0.2, 0.8, 0.9]) * prior.length * scores.max()
+    return _of_total(prior, gamma, scores, lambda total: -stiffness * (total - goal) ** 2, rng)
+
+
+def ledge(rng) -> Trap:
+    """A reward that rises with the count of one token, and stops rising well before the end."""
+    prior, slope = _some_prior(rng), rng.uniform(1, 6)
+    scores, goal = np.eye(len(prior.first), dtype=int)[0], rng.uniform(0.4, 0.8) * prior.length
+    return _of_total(prior, 1.0, scores, lambda total: slope * np.minimum(total - goal, 0), rng)
+
+
+def both_tails(rng) -> Trap:
+    """A reward for sums far from the middle, where both sides hold a like share of the weight."""
+    prior = _some_prior(rng)
+    scores, stiffness = np.arange(len(prior.first)), 10 ** rng.uniform(-1.3, 0)
+    low, high = np.array([0.15, 0.85]) * prior.length * scores.max()
+    wells = [lambda total, goal=goal: -stiffness * (total - goal) ** 2 for goal in (low, high)]
+    lift = prior.log_z(1, scores, wells[0]) - prior.log_z(1, scores, wells[1]) + rng.normal()
+    return _of_total(prior, 1.0, scores, lambda s: np.maximum(wells[0](s), wells[1](s) + lift), rng)
+
+
+def neighbours(rng) -> Trap:
+    """A reward on neighbouring pairs, which no sum over sites resembles."""
+    prior, gamma = _some_prior(rng), rng.choice([1, rng.uniform(1.5, 3)])
+    states = len(prior.first)
+    pair = rng.uniform(0.5, 1.5) * np.eye(states)[rng.permutation(states)]
+    log_z = prior.log_z(gamma, of_pair=pair)
+    return relabelled(prior, gamma, lambda x: pair[x[:, :-1], x[:, 1:]].sum(axis=1), log_z, rng)
+
+
+FAMILIES: dict[str, Callable[[np.random.Generator], Trap]] = {
+    family.__name__: family
+    for family in (rare_loop, rare_patterns, sticky_tokens, tail, ledge, both_tails, neighbours)
+}
+HELD_OUT: dict[str, Callable[[np.random.Generator], Trap]] = {}

@@ -1,0 +1,193 @@
+"""The default masked step where the target hides: rare loops, tails, motifs and constraints."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import special
+
+import fluxlite_nb as fl
+import lattice
+from fluxlite_nb.paths.masked import plan
+from runs.traps import masked as traps
+from tests import listed_models as listed
+from tests import small
+
+
+def independent(chances, length, **options):
+    logs, states = np.log(chances), len(chances)
+    return fl.MaskedDenoiser(
+        lambda x: np.broadcast_to(logs, (*x.shape, states)), length, states, states, **options
+    )
+
+
+def assert_right(run, log_z):
+    assert run.converged, run.reason
+    assert abs(run.log_z - log_z) < 4.5 * run.log_z_error
+
+
+@pytest.mark.parametrize(("length", "states", "rare"), [(32, 6, 0.004), (6, 400, 1e-4)])
+def test_a_rare_loop_that_holds_the_weight_is_found(length, states, rare):
+    common = np.append(np.full(states, 1 / states), 0)
+    prior = traps.Patterns(common, np.full((1, length), states), np.array([rare]))
+    denoiser = fl.MaskedDenoiser(prior.conditionals, length, states + 1, mask=states + 1)
+    run = fl.sample(fl.Tilt(2), denoiser, particles=None if states < 10 else 32, rng=1)
+    assert_right(run, 2 * np.log(rare))
+    assert (run.tokens == states).weighted(run.weight).mean() > 0.999
+
+
+@pytest.mark.parametrize("particles", [None, 16])
+def test_the_errors_of_a_reward_in_the_tail_cover(particles):
+    chances = np.array([0.7, 0.2, 0.1])
+    states = np.indices([3] * 6).reshape(6, -1).T
+    target = fl.Tilt(reward=lambda x: -2 * (x.sum(axis=1) - 10) ** 2)
+    log_z = special.logsumexp(np.log(chances)[states].sum(axis=1) + target.reward(states))
+    assert log_z == pytest.approx(-8.606, abs=5e-4)
+    runs = [
+        fl.sample(target, independent(chances, 6), particles=particles, rng=s) for s in range(9)
+    ]
+    misses = [float((run.log_z - log_z) / run.log_z_error) for run in runs]
+    assert np.mean(np.square(misses)) < 3  # χ² of 9 degrees passes 27 once in 700
+    assert particles or all(run.converged for run in runs)
+
+
+@pytest.mark.parametrize("family", [*traps.FAMILIES.values(), *traps.HELD_OUT.values()])
+def test_a_trap_of_each_family(family):
+    target, denoiser, log_z = family(np.random.default_rng(0))
+    assert_right(fl.sample(target, denoiser, rng=0), log_z)
+
+
+def test_the_traps_own_answers_match_enumeration():
+    rng, x = np.random.default_rng(0), np.indices([3] * 4).reshape(4, -1).T
+    chain = traps.Chain(rng.dirichlet([1] * 3), rng.dirichlet([1] * 3, 3), 4)
+    law = chain.first[x[:, 0]] * chain.moves[x[:, :-1], x[:, 1:]].prod(axis=1)
+    log_z = special.logsumexp(2 * np.log(law) + np.sin(x.sum(axis=1)))
+    assert chain.log_z(2, np.arange(3), np.sin) == pytest.approx(log_z)
+    patterns = traps.Patterns(chain.first, x[[5, 40]], np.array([0.1, 0.2]))
+    law = 0.7 * chain.first[x].prod(axis=1) + np.bincount([5, 40], [0.1, 0.2], 81)
+    assert patterns.log_z(2) == pytest.approx(np.log(np.square(law).sum()))
+
+
+@pytest.mark.parametrize(
+    ("sites", "states", "gamma", "options"),
+    [(5, 3, 2, {}), (5, 3, -1, {"completions": 0}), (3, 20, 2, {"changes": "none"})],
+)
+def test_z_and_the_law_are_unbiased_with_few_particles(sites, states, gamma, options):
+    law, table = (listed.random_law(sites, states, seed, spread=0.7) for seed in (0, 1))
+
+    def reward(x):
+        return np.where(x[:, 0] == x[:, -1], -np.inf, np.log(table[tuple(x.T)]) + x[:, 1] / states)
+
+    target = fl.Tilt(gamma, fl.Reward(reward, **options))
+    run = fl.sample(target, listed.exact_denoiser(law), particles=2, chains=1500, rng=1)
+    listed.assert_follows(run, listed.tilted(law, gamma, reward))
+    assert run.log_z_error < 0.05
+
+
+def test_no_chain_keeps_a_state_twice():
+    run = fl.sample(fl.Tilt(3), independent([0.7, 0.2, 0.1], 8), particles=50, rng=1)
+    assert all(len(np.unique(chain, axis=0)) == 50 for chain in run.tokens.values)
+
+
+def test_chains_that_agree_have_no_error_only_if_they_listed_every_state():
+    listing, sampling = (fl.sample(fl.Tilt(2), independent([0.5] * 2, n), rng=1) for n in (8, 20))
+    assert listing.log_z_error < 1e-4 < sampling.log_z_error
+    assert_right(listing, -8 * np.log(2))
+    assert_right(sampling, -20 * np.log(2))
+
+
+@pytest.mark.parametrize("chains", [1, 3])
+def test_few_chains_have_errors_that_cover(chains):
+    prior = traps.Chain(np.array([0.5, 0.5]), np.array([[0.8, 0.2], [0.4, 0.6]]), 14)
+    denoiser = fl.MaskedDenoiser(prior.conditionals, 14, 2, mask=2)
+    runs = [
+        fl.sample(fl.Tilt(1.5), denoiser, particles=128, chains=chains, rng=s) for s in range(9)
+    ]
+    assert all(abs(run.log_z - prior.log_z(1.5)) < 3 * run.log_z_error < 0.6 for run in runs)
+
+
+def motif(x):
+    return 12.0 * (x[:, 1:8] == [0, 1, 2, 3, 0, 1, 2]).all(axis=1)
+
+
+def test_a_motif_that_plain_draws_miss_is_found_with_more_effort():
+    run = fl.sample(fl.Tilt(reward=motif), independent([0.25] * 4, 10), rng=1)
+    assert_right(run, np.log1p(np.expm1(12) / 4**7))
+
+
+def flat_score(x, sigma):
+    return np.zeros((*x.shape, 9))
+
+
+@pytest.mark.parametrize(
+    ("score", "scheme"),
+    [
+        (independent([1 / 9] * 9, 10), "exact"),
+        (independent([1 / 9] * 9, 10), "paper"),
+        (fl.ExternalScore(flat_score, 10, 9), "exact"),
+        (fl.ExternalScore(flat_score, 10, 9), "paper"),
+    ],
+)
+def test_a_reward_that_never_varied_is_a_fault(score, scheme):
+    target = fl.Tilt(reward=fl.Reward(motif, lambda x: np.zeros((*x.shape, 9))))
+    run = fl.sample(target, score, scheme=scheme, particles=8, steps=64, rng=1)
+    assert not run.converged
+    assert "the reward never varied" in run.reason
+
+
+def test_so_it_is_for_the_built_in_score():
+    score = small.score().on(lattice.square(8))
+    target = fl.Tilt(reward=lambda x: 60.0 * (x == np.tile([1, -1], 32)).all(axis=1))
+    assert "never varied" in fl.sample(target, score, particles=32, steps=16, rng=1).reason
+
+
+@pytest.mark.parametrize(
+    ("length", "reward"),
+    [
+        (3, lambda x: np.ones(len(x))),
+        (20, fl.Inpainting([0] * 20, [True] * 20, sigma=0.001)),
+        (20, lambda x: np.where(x[:, 0] == x[:, 1], 0, -np.inf)),
+    ],
+)
+def test_one_reward_for_all_is_no_fault_if_listed_declared_or_chosen(length, reward):
+    run = fl.sample(fl.Tilt(reward=reward), independent([0.5] * 2, length), particles=64, rng=1)
+    assert run.converged, run.reason
+
+
+def test_a_constraint_that_no_particle_meets_gets_more_effort_and_then_a_verdict(monkeypatch):
+    monkeypatch.setattr(plan, "MOST_PARTICLES", 1024)
+    target = fl.Tilt(reward=lambda x: np.where((x == [3, 1, 4, 1, 5, 9]).all(axis=1), 0, -np.inf))
+    run = fl.sample(target, independent([0.1] * 10, 6), chains=8, rng=1)
+    assert run.particles == 1024
+    assert not run.converged
+    assert "step 6: the target rules out every particle" in run.reason
+    assert "log_z" not in run
+    assert (run.tokens < 10).all()
+
+
+def test_a_chain_that_dies_on_an_executor_leaves_the_others_to_finish():
+    target = fl.Tilt(reward=fl.Reward(lambda x: np.where(x.any(axis=1), -np.inf, 0), "none"))
+    size = {"particles": 2, "chains": 12, "rng": 1}
+    run = fl.sample(target, independent([0.5] * 2, 4), **size)
+    assert 0 < np.isfinite(run.chain_log_z).sum() < 12
+    with ThreadPoolExecutor(1) as pool:
+        apart = fl.sample(target, independent([0.5] * 2, 4), executor=pool, **size)
+    xr.testing.assert_identical(apart, run)
+
+
+@pytest.mark.parametrize("completions", [0, 1, 3])
+def test_the_reward_is_called_no_more_than_its_completions_allow(completions):
+    rows = []
+
+    def counted(x):
+        assert (x < 30_000).all()
+        rows.append(len(x))
+        return (x % 7).sum(axis=1) / 5
+
+    target = fl.Tilt(reward=fl.Reward(counted, completions=completions))
+    run = fl.sample(target, independent(np.full(30_000, 1 / 30_000), 5), particles=8, rng=1)
+    # The result's own `reward` is one more call.
+    assert sum(rows) <= 16 * 8 * (max(5 * completions, 1) + 1)
+    log_z = 5 * np.log(np.exp(np.arange(30_000) % 7 / 5).mean())
+    assert abs(run.log_z - log_z) < 4 * run.log_z_error < 0.5
