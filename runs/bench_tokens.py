@@ -1,8 +1,8 @@
 """Our share of a step's time and memory beside DistilBERT's, at 128 tokens and 8 particles.
 
 DistilBERT is timed once. Each run then steers a stand-in that gives an array of the same size, and
-all of a run's time outside the stand-in counts as ours. A few long steps stand for the whole run:
-they cost us more than short ones. Needs PyTorch and transformers.
+all of a run's time outside the stand-in counts as ours. Under uniform noise a few long steps stand for
+the whole run: they cost us more than short ones. Needs PyTorch and transformers.
 """
 
 import time
@@ -53,12 +53,13 @@ class StandIn:
 
     def measure(self, *case):
         """The same for a longer run, and the peak memory in units of one call's output."""
-        self.steer(*case, steps=1)  # compiles and imports
+        brief, steps = (2, STEPS) if case[0] == "uniform" else (None, None)
+        self.steer(*case, steps=brief)  # compiles and imports
         tracemalloc.start()
-        self.steer(*case, steps=2)
+        self.steer(*case, steps=brief)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return self.steer(*case, steps=STEPS), peak / (self.particles * self.logits.nbytes)
+        return self.steer(*case, steps=steps), peak / (self.particles * self.logits.nbytes)
 
 
 def forward_seconds():

@@ -1,6 +1,6 @@
 """Traps under masked noise: priors with rare loops at γ > 1, and rewards in the tail.
 
-Each prior is a hidden Markov model, so its conditionals are exact. Each family gives a target, a
+Each prior is a Markov chain or a mixture, with exact conditionals. Each family gives a target, a
 denoiser and the exact log Z, with tokens and sites relabelled at random.
 """
 
@@ -122,7 +122,7 @@ def rare_patterns(rng) -> Trap:
     count = rng.integers(1, 6)
     patterns, chances = (
         rng.integers(states, size=(count, length)),
-        10 ** rng.uniform(-3.5, -2, count),
+        10 ** rng.uniform(-6, -2, count),
     )
     prior = Patterns(rng.dirichlet(np.full(states, 10.0)), patterns, chances)
     return relabelled(prior, gamma, None, prior.log_z(gamma), rng)
@@ -173,8 +173,34 @@ def neighbours(rng) -> Trap:
     return relabelled(prior, gamma, lambda x: pair[x[:, :-1], x[:, 1:]].sum(axis=1), log_z, rng)
 
 
+def rare_cycle(rng) -> Trap:
+    """A Markov chain that seldom enters a cycle of two or three tokens, and then seldom leaves."""
+    length, states, gamma = rng.integers(12, 29), rng.integers(6, 13), rng.uniform(1.5, 4)
+    first, moves, _ = _chain(rng, length, states)
+    cycle = np.arange(rng.integers(2, 4))
+    first[cycle] = moves[:, cycle] = 10 ** rng.uniform(-5, -2)
+    moves[cycle, np.roll(cycle, 1)] = 10 ** rng.uniform(1, 3)
+    prior = Chain(first / first.sum(), moves / moves.sum(axis=1, keepdims=True), length)
+    return relabelled(prior, gamma, None, prior.log_z(gamma), rng)
+
+
+def cut_loop(rng) -> Trap:
+    """A sticky token that γ would repeat throughout, and a reward that wants fewer of it."""
+    length, states, gamma = rng.integers(10, 25), rng.integers(3, 7), rng.uniform(1.5, 3)
+    first, moves, _ = _chain(rng, length, states)
+    first[0] = moves[:, 0] = 10 ** rng.uniform(-3, -1.5)
+    moves[0, 0] = 10 ** rng.uniform(0.5, 2)
+    prior = Chain(first / first.sum(), moves / moves.sum(axis=1, keepdims=True), length)
+    goal, stiffness = rng.uniform(0.2, 0.7) * length, 10 ** rng.uniform(-1.3, 0)
+    scores = np.eye(states, dtype=int)[0]
+    return _of_total(prior, gamma, scores, lambda total: -stiffness * (total - goal) ** 2, rng)
+
+
 FAMILIES: dict[str, Callable[[np.random.Generator], Trap]] = {
     family.__name__: family
     for family in (rare_loop, rare_patterns, sticky_tokens, tail, ledge, both_tails, neighbours)
 }
-HELD_OUT: dict[str, Callable[[np.random.Generator], Trap]] = {}
+HELD_OUT: dict[str, Callable[[np.random.Generator], Trap]] = {
+    family.__name__: family for family in (rare_cycle, cut_loop)
+}
+"""Written after the sampler was finished, which was not tuned on them."""

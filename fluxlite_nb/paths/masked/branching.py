@@ -36,8 +36,8 @@ class Branching(Ordered):
 
     guides: NDArray[Any]
     """Tables [guide, site, token]."""
-    loops: Floats | None
-    """[token]: what it promises for each site that is still masked, if that was probed."""
+    loops: Floats
+    """[token]: what it promises for each site that is still masked, or 0 if that was not probed."""
     chains: int
     """In the whole run."""
 
@@ -59,15 +59,14 @@ class Branching(Ordered):
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
         law, last = self.law, step + 1 == self.steps
         site = state["order"][:, step].repeat(swarm.particles)
-        children, outlook = branch(law, state, site, self.guides, step, swarm)
+        loops = (self.steps - step - 1) * self.loops
+        children, outlook = branch(law, state, site, self.guides, loops, step, swarm)
         children = children.at(self._stratified(children, state, step, swarm))
         rewards = None if last else self._forecast(state, outlook, step, swarm)
 
         tabled, credit = self._guesses(children, state, site)
-        forecasts = [credit + outlook.log_total[children.parent]]
-        if self.loops is not None and not last:
-            forecasts.append(credit + (self.steps - step - 1) * self.loops[children.token])
-        priority = priorities(children, tabled, forecasts, law)
+        ahead = outlook.log_total[children.parent]
+        priority = priorities(children, tabled, credit, ahead, loops, law.sharpness)
         # At the last site the reward's calls go to more children, since they need no completions.
         count = swarm.particles * (max(law.completions, 1) if last else 1)
         keys = swarm.keys(step, RESAMPLE)[:: swarm.particles]
@@ -159,11 +158,12 @@ class Branching(Ordered):
     def _least_error(self, state: State, sampled: NDArray[np.bool_]) -> Floats:
         """The error of the run's log Z below which each chain's agreement with the others is luck.
 
-        Chains may agree closely while all miss what one particle in all of them would have met.
-        A few chains may agree by luck, but the families that were `sampled` show the spread.
+        Chains may agree closely while all miss the same rare states, so each is in doubt by one
+        particle's weight unless it kept every child. A few chains may also agree by luck, but the
+        families that were `sampled` then show the spread.
         """
         rounding = ROUNDING * self.steps * self.law.sharpness
-        least = rounding + ~state["exact"] / (self.chains * sampled.shape[1])
+        least = rounding + ~state["exact"] / (sampled.shape[1] * np.sqrt(self.chains))
         if self.chains >= FEW_CHAINS:
             return least
         weight = sampled * np.exp(normalise(state["log_weight"].reshape(sampled.shape))[0])

@@ -62,7 +62,7 @@ class Outlook(NamedTuple):
 
 
 def branch(
-    law: MaskedLaw, state: State, site: Indices, guides: Any, step: int, swarm: Swarm
+    law: MaskedLaw, state: State, site: Indices, guides: Any, loops: Floats, step: int, swarm: Swarm
 ) -> tuple[Children, Outlook]:
     """Each particle's children at its `site`, shortlisted if they are many, and its outlook."""
     x, guide, alive = state["tokens"], state["guide"], state["log_mass"] > -np.inf
@@ -78,10 +78,11 @@ def branch(
         uniforms = law.spaced_uniforms(keys[piece.at[0], 1], piece.at[1])
         completions[piece.at], log_totals[piece.at] = law.draw(piece, terms, uniforms)
 
-        due = piece.at[1] == site[piece.at[0]]
+        if not (due := piece.at[1] == site[piece.at[0]]).any():
+            continue
         particle = piece.at[0][due]
         log_pi = law.log_product([logits[piece.rows[due]] for logits in piece.logits])
-        promise = _promise(log_pi, guides[guide[particle], site[particle]], law.sharpness)
+        promise = _promise(log_pi, guides[guide[particle], site[particle]], loops, law.sharpness)
         row, token, log_kept = select(promise, quota[particle], streams.uniforms(keys[particle, 0]))
         parent = particle[row]
         place = first[parent] + _ranks(row)
@@ -109,10 +110,11 @@ def _places(alive: NDArray[np.bool_], share: Floats, room: int, states: int) -> 
     return first.ravel(), quota.ravel()
 
 
-def _promise(log_pi: Floats, terms: NDArray[np.float32], sharpness: float) -> Floats:
-    """Priorities among one particle's children: by its table, by the prior, and even."""
-    guided, prior = (np.exp(normalise(each)[0]) for each in (log_pi + terms, log_pi / sharpness))
-    return (log_pi > -np.inf) * (0.6 * guided + 0.3 * prior + 0.1 / log_pi.shape[1])
+def _promise(log_pi: Floats, terms: NDArray[Any], loops: Floats, sharpness: float) -> Floats:
+    """Priorities among one particle's children: by its table, the prior, the loops, and even."""
+    parts = [(0.5, log_pi + terms), (0.3, log_pi / sharpness), (0.1, log_pi + loops)]
+    mixture = sum(part * np.exp(normalise(logs)[0]) for part, logs in parts)
+    return (log_pi > -np.inf) * (mixture + 0.1 / log_pi.shape[1])
 
 
 def _ranks(rows: Indices) -> Indices:

@@ -52,6 +52,11 @@ class Surrogate:
         changes[..., usable] = probe(self.reward, x, values, law.free, usable)[:, law.free]
         return changes
 
+    def best_repeated(self, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
+        """`tokens` by falling reward of the state that repeats each."""
+        x = np.where(self.law.template == self.law.mask, tokens[:, None], self.law.template)
+        return tokens[np.argsort(-self.reward(x), kind="stable")]
+
     def is_summed(self, guess: Floats, key: Any) -> bool:
         """Whether the law's own table is all of the reward, under q₀ and under the `guess` too."""
         x = np.vstack(list(self.draw(np.array([self.prior, guess]), LEAST_ESS, key)))

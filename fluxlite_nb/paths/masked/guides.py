@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components
 
 from lattice.runtime import streams
 
@@ -22,11 +21,11 @@ from .law import MaskedLaw
 FEWEST_FITS, FITS, MOST_FITS = 3, 16, 64  # worth making; made at a time; and in all
 FEWEST_DRAWS, MOST_DRAWN = 48, 2**21  # states for each fit and round; tokens for all of a round
 CONFIRMED = 3  # a mode that fewer fits found suggests that others were not found at all
-MOST_MODES = 8
+MOST_MODES = 16
 STRAY = 0.2  # the odds that a site leaves the state that a fit starts from
 NEGLIGIBLE = 8.0  # in log Z, below the best mode's
 # Bhattacharyya distances. For two Gaussians that is ⅛ of the squared standard deviations between.
-SAME_MODE, SAME_TABLE = 2.0, 0.1
+SAME_MODE, SAME_TABLE = 0.75, 0.1
 # Sites that are not independent move together, and need a weaker table than q₀ does.
 STRENGTHS = (1, 1 / 3, 2 / 3)
 
@@ -63,12 +62,15 @@ def probe_tokens(law: MaskedLaw) -> Floats:
     tokens = np.flatnonzero(law.first_output()[0] > -np.inf)
     x = np.tile(law.template, (len(tokens), 1))
     x[:, law.free[0]] = tokens
-    outlook = np.full(law.states, -np.inf)
-    outlook[tokens] = 0
+    outlook = np.zeros(law.states)
     for piece in law.conditionals(x, x == law.mask):
         log_totals = law.draw(piece, None, np.empty((len(piece.rows), 0)))[1]
         np.add.at(outlook, tokens[piece.at[0]], log_totals / (len(law.free) - 1))
-    return outlook
+    # A token that cannot come first may still come later, so it gets the median.
+    known = tokens[np.isfinite(outlook[tokens])]
+    loops = np.zeros(law.states)
+    loops[known] = outlook[known] - (np.median(outlook[known]) if len(known) else 0)
+    return loops
 
 
 def _modes(surrogate: Surrogate, calls: float, key: Any) -> list[Floats]:
@@ -86,11 +88,14 @@ def _modes(surrogate: Surrogate, calls: float, key: Any) -> list[Floats]:
         # The true prior may reach a far mode much more easily than q₀ does.
         leeway = (1 - min(STRENGTHS)) * (np.exp(fits) * surrogate.table(fits)).sum(axis=(1, 2))
         kept = fits[log_z + leeway > log_z.max() - NEGLIGIBLE]
-        count, labels = connected_components(_distances(kept, kept) < SAME_MODE)
-        if count > MOST_MODES:
+        if not len(kept):  # the reward ruled out every draw
+            continue
+        leaders = (_distances(kept, kept) < SAME_MODE).argmax(axis=1)
+        groups = [kept[leaders == leader] for leader in np.unique(leaders)]
+        if len(groups) > MOST_MODES:
             return [_mean(kept)]
-        modes = [_mean(kept[labels == label]) for label in range(count)]
-        if count and np.bincount(labels).min() >= CONFIRMED:
+        modes = [_mean(group) for group in groups]
+        if min(map(len, groups)) >= CONFIRMED:
             break
     return modes
 
@@ -101,7 +106,7 @@ def _starts(surrogate: Surrogate, batch: int, key: Any) -> Floats:
     Those are the two ends of the reward's slope at a draw of q₀, and states of a single token.
     """
     prior, possible = surrogate.prior, surrogate.prior > -np.inf
-    tokens = np.flatnonzero(possible.any(axis=0))
+    tokens = surrogate.best_repeated(np.flatnonzero(possible.any(axis=0)))
 
     def near(state: Any) -> Floats:
         chances = (np.reshape(state, (-1, 1)) == np.arange(prior.shape[1])) + STRAY / len(tokens)

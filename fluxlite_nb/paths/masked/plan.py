@@ -11,6 +11,7 @@ from ...controls import bases
 from ...controls.few import for_particles
 from ...controls.named import rule_for
 from ...controls.rule import Regime, Rule
+from ...scores.external import SHORTLIST
 from ...smc.planning import PILOT, Pilot, Plan
 from .branching import Branching
 from .continuous import MaskedRates
@@ -43,9 +44,9 @@ def plan_masked(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
     while True:
         calls = settings.chains * particles * steps * max(law.completions, 1)
         guides = fit_guides(law, calls, streams.derive(settings.seed, PILOT, particles))
-        # Where a chain cannot try every token, all can share a try that costs one step at most.
-        worth = law.sharpness > 1 and particles < law.states <= settings.chains * particles
-        loops = probe_tokens(law) if worth and steps > 1 else None
+        # Where not every token is shortlisted, try each once, if that costs one step at most.
+        worth = law.sharpness > 1 and SHORTLIST < law.states <= settings.chains * particles
+        loops = probe_tokens(law) if worth and steps > 1 else np.zeros(law.states)
         yield Plan(Branching(law, steps, guides, loops, settings.chains), particles)
         particles *= GROWTH
         if settings.particles or particles > most:

@@ -10,34 +10,56 @@ from numpy.typing import NDArray
 from ...smc.path import Floats
 from ...smc.resampling import normalise
 from .children import Children
-from .law import MaskedLaw
 
 # The parts of the mixture. Tables have theirs each, up to MOST_TABLES times that in all.
-FORECAST, TABLE, PRIOR, TOKEN, RANK = 4.0, 1.5, 1.0, 1.5, 1.5
+FORECAST, TABLE, PRIOR, TOKEN, BEAM, UNUSUAL = 4.0, 1.5, 1.0, 1.5, 1.5, 1.5
 MOST_TABLES = 4
+ROUNDING = 1e-5  # of a sum of log-probabilities
 
 
 def priorities(
-    children: Children, tabled: Floats, forecasts: list[Floats], law: MaskedLaw
+    children: Children,
+    tabled: Floats,
+    credit: Floats,
+    ahead: Floats,
+    loops: Floats,
+    sharpness: float,
 ) -> Floats:
     """The mixture, as [chain, child].
 
-    `tabled` [guide, chain, child] is each table's sum over the revealed sites. Each of `forecasts`
-    is the log of all that the reward and the masked sites may add to the weight, the best first.
+    `tabled` [guide, chain, child] is each table's sum over the revealed sites. The reward is
+    expected to add `credit` to a log-weight, and the masked sites `ahead`, or `loops[token]`.
     """
     log_mass, log_weight = children.log_mass, children.log_count + children.log_mass
-    priority = FORECAST * _shares(log_weight + forecasts[0])
+    priority = FORECAST * _shares(log_weight + credit + ahead)
     for sums in tabled:
         priority += TABLE * min(MOST_TABLES / len(tabled), 1) * _shares(log_weight + sums)
-    if law.sharpness > 1:
-        # A rare loop starts unlikely and ends with most of the weight. Until that shows, it lives
-        # on as a plain draw of the prior, as the best child with its token, or in a beam search.
-        priority += PRIOR * _shares(children.log_count + log_mass / law.sharpness + tabled[0])
-        priority += TOKEN * _shares_by_token(log_weight + tabled[0], children.token, law.states)
-        for forecast in forecasts:
-            rank = np.argsort(-log_mass - forecast, axis=1, kind="stable").argsort(axis=1)
-            priority += RANK * _shares(np.where(children.possible, -1.5 * np.log1p(rank), -np.inf))
-    return priority
+    if sharpness == 1:
+        return priority
+    # A rare loop starts unlikely and ends with most of the weight. Until that shows, it lives on as
+    # a plain draw of the prior, as the best child with its token, in a beam search, or because the
+    # denoisers expect something unusual of it.
+    priority += PRIOR * _shares(children.log_count + log_mass / sharpness + tabled[0])
+    priority += TOKEN * _shares_by_token(log_weight + tabled[0], children.token, len(loops))
+    priority += BEAM * _shares_by_rank(log_mass + credit + ahead)
+    if loops.any():
+        priority += BEAM * _shares_by_rank(log_mass + credit + loops[children.token])
+    return priority + UNUSUAL * _shares_by_rank(_oddness(ahead, children.possible))
+
+
+def _oddness(ahead: Floats, possible: NDArray[np.bool_]) -> Floats:
+    """How far each child's outlook is from its chain's median; −inf if no further than rounding."""
+    hopeful = possible & (ahead > -np.inf)
+    ranked = np.sort(np.where(hopeful, ahead, np.inf), axis=1)
+    median = np.take_along_axis(ranked, hopeful.sum(axis=1, keepdims=True) // 2, axis=1)
+    distance = abs(np.where(hopeful, ahead, 0) - median)
+    return np.where(hopeful & (distance > ROUNDING), distance, -np.inf)
+
+
+def _shares_by_rank(score: Floats) -> Floats:
+    """Shares that fall as rank^(−3/2), which keeps the first few for certain on any scale."""
+    rank = np.argsort(-score, axis=1, kind="stable").argsort(axis=1)
+    return _shares(np.where(score > -np.inf, -1.5 * np.log1p(rank), -np.inf))
 
 
 def _shares(log_weight: Floats) -> Floats:
