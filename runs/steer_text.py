@@ -25,7 +25,7 @@ def steer(networks, denoiser, rng, **settings):
 
 
 def unsteered(networks, denoiser, rng, count):
-    """Independent sentences, each revealed in an order of its own, their rewards, and the calls."""
+    """Independent sentences, their rewards, and the calls."""
     networks.calls = 0
     run = fl.sample(fl.Tilt(), denoiser, particles=1, chains=count, rng=rng)
     tokens = run.tokens.values[:, 0].astype(np.int64)
