@@ -1,8 +1,8 @@
 """Our share of a step's time and memory beside DistilBERT's, at 128 tokens and 8 particles.
 
 DistilBERT is timed once. Each run then steers a stand-in that gives an array of the same size, and
-all of a run's time outside the stand-in counts as ours. Under uniform noise a few long steps stand for
-the whole run: they cost us more than short ones. Needs PyTorch and transformers.
+all of a run's time outside the stand-in counts as ours. Under uniform noise a few long steps stand
+for the whole run: they cost us more than short ones. Needs PyTorch and transformers.
 """
 
 import time

@@ -18,9 +18,10 @@ from ...smc.resampling import normalise
 from .children import Children, Indices, Outlook, branch
 from .law import Tokens
 from .path import Ordered
-from .priorities import priorities
+from .priorities import by_weight, for_loops
 
 MOST_LUCK = 8.0  # in log-weight: more than plain draws can bear, since it is one part of a mixture
+FULL_SEARCH = 128  # particles a chain, from which the search for loops gets its whole part
 GOLDEN = (5**0.5 - 1) / 2
 ROUNDING = 1e-6  # of one log-probability, in float32
 
@@ -57,16 +58,20 @@ class Branching(Ordered):
         return Move(state, log_weight + np.log(swarm.particles))
 
     def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
-        law, last = self.law, step + 1 == self.steps
+        law, left, last = self.law, self.steps - step - 1, step + 1 == self.steps
         site = state["order"][:, step].repeat(swarm.particles)
-        loops = (self.steps - step - 1) * self.loops
+        loops = left * self.loops
         children, outlook = branch(law, state, site, self.guides, loops, step, swarm)
         children = children.at(self._stratified(children, state, step, swarm))
         rewards = None if last else self._forecast(state, outlook, step, swarm)
 
         tabled, credit = self._guesses(children, state, site)
         ahead = outlook.log_total[children.parent]
-        priority = priorities(children, tabled, credit, ahead, loops, law.sharpness)
+        priority = by_weight(children, tabled, credit + ahead)
+        if law.sharpness > 1 and not last:
+            # The search adds variance, so it fades with few particles or few sites left.
+            effort = min(swarm.particles / FULL_SEARCH, 1) * min(2 * left / self.steps, 1)
+            priority += effort * for_loops(children, credit, ahead, loops, law.sharpness)
         # At the last site the reward's calls go to more children, since they need no completions.
         count = swarm.particles * (max(law.completions, 1) if last else 1)
         keys = swarm.keys(step, RESAMPLE)[:: swarm.particles]

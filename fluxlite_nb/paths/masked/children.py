@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
+from ...calls import naming_step
 from ...kernels.selection import select
 from ...scores.external import SHORTLIST
 from ...smc.path import Floats, State, Swarm
@@ -95,6 +96,26 @@ def branch(
     flat = parents, tokens, log_mass, log_count
     children = Children._make(array.reshape(-1, room) for array in flat)
     return children, Outlook(log_totals.sum(axis=1), completions)
+
+
+@naming_step(0)
+def probe_tokens(law: MaskedLaw) -> Floats:
+    """For each token at the first free site, the mean of log Σ π over the other masked sites.
+
+    That is high for a token that starts a loop. It takes a row of the denoisers for each token.
+    """
+    tokens = np.flatnonzero(law.first_output()[0] > -np.inf)
+    x = np.tile(law.template, (len(tokens), 1))
+    x[:, law.free[0]] = tokens
+    outlook = np.zeros(law.states)
+    for piece in law.conditionals(x, x == law.mask):
+        log_totals = law.draw(piece, None, np.empty((len(piece.rows), 0)))[1]
+        np.add.at(outlook, tokens[piece.at[0]], log_totals / (len(law.free) - 1))
+    # A token that cannot come first may still come later, so it gets the median.
+    known = tokens[np.isfinite(outlook[tokens])]
+    loops = np.zeros(law.states)
+    loops[known] = outlook[known] - (np.median(outlook[known]) if len(known) else 0)
+    return loops
 
 
 def _places(alive: NDArray[np.bool_], share: Floats, room: int, states: int) -> tuple[Any, Any]:

@@ -52,9 +52,11 @@ class Surrogate:
         changes[..., usable] = probe(self.reward, x, values, law.free, usable)[:, law.free]
         return changes
 
-    def best_repeated(self, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
-        """`tokens` by falling reward of the state that repeats each."""
-        x = np.where(self.law.template == self.law.mask, tokens[:, None], self.law.template)
+    def best_repeated(self) -> NDArray[np.intp]:
+        """The tokens that q₀ allows, by falling reward of the state that repeats each."""
+        law = self.law
+        tokens = np.setdiff1d(np.flatnonzero((self.prior > -np.inf).any(axis=0)), law.mask)
+        x = np.where(law.template == law.mask, tokens[:, None], law.template)
         return tokens[np.argsort(-self.reward(x), kind="stable")]
 
     def is_summed(self, guess: Floats, key: Any) -> bool:

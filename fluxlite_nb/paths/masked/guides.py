@@ -53,26 +53,6 @@ def fit_guides(law: MaskedLaw, calls: float, key: Any) -> NDArray[np.float32]:
     return tables
 
 
-@naming_step(0)
-def probe_tokens(law: MaskedLaw) -> Floats:
-    """For each token at the first free site, the mean of log Σ π over the other masked sites.
-
-    That is high for a token that starts a loop. It takes a call of the denoisers for each token.
-    """
-    tokens = np.flatnonzero(law.first_output()[0] > -np.inf)
-    x = np.tile(law.template, (len(tokens), 1))
-    x[:, law.free[0]] = tokens
-    outlook = np.zeros(law.states)
-    for piece in law.conditionals(x, x == law.mask):
-        log_totals = law.draw(piece, None, np.empty((len(piece.rows), 0)))[1]
-        np.add.at(outlook, tokens[piece.at[0]], log_totals / (len(law.free) - 1))
-    # A token that cannot come first may still come later, so it gets the median.
-    known = tokens[np.isfinite(outlook[tokens])]
-    loops = np.zeros(law.states)
-    loops[known] = outlook[known] - (np.median(outlook[known]) if len(known) else 0)
-    return loops
-
-
 def _modes(surrogate: Surrogate, calls: float, key: Any) -> list[Floats]:
     """log q for each mode that matters; or, if they are too many to find, one that covers all."""
     sites, states = surrogate.prior.shape
@@ -106,7 +86,7 @@ def _starts(surrogate: Surrogate, batch: int, key: Any) -> Floats:
     Those are the two ends of the reward's slope at a draw of q₀, and states of a single token.
     """
     prior, possible = surrogate.prior, surrogate.prior > -np.inf
-    tokens = surrogate.best_repeated(np.flatnonzero(possible.any(axis=0)))
+    tokens = surrogate.best_repeated()
 
     def near(state: Any) -> Floats:
         chances = (np.reshape(state, (-1, 1)) == np.arange(prior.shape[1])) + STRAY / len(tokens)
@@ -114,10 +94,8 @@ def _starts(surrogate: Surrogate, batch: int, key: Any) -> Floats:
 
     starts = []
     for slope in surrogate.changes(surrogate.draw(prior[None], 2, key)[0]):
-        starts += [
-            prior,
-            *(near(np.where(possible, s, -np.inf).argmax(1)) for s in (slope, -slope)),
-        ]
+        ends = np.where(possible, [slope, -slope], -np.inf).argmax(axis=2)
+        starts += [prior, *map(near, ends)]
     aligned = FITS // 2
     starts += map(near, np.take(tokens, batch * aligned + np.arange(aligned), mode="wrap"))
     return np.array(starts + [prior] * (FITS - len(starts)))

@@ -152,14 +152,18 @@ class MaskedLaw:
 
     def log_product(self, logits: list[Logits]) -> Floats:
         """log π as [row, token]."""
-        precise: list[Any] = [each.astype(float) for each in logits]
-        totals = np.nan_to_num([normalise(each)[1] for each in precise], neginf=0)
-        return self._product(precise) - (self.exponents @ totals)[:, None]
+        log_ps = []
+        for each in logits:
+            log_p, log_total = normalise(each.astype(float))
+            log_ps.append(
+                np.where((log_p > NEVER) & (log_total > -np.inf)[:, None], log_p, -np.inf)
+            )
+        return self._product(log_ps)
 
     def first_output(self) -> Floats:
         """log π [free site, token] for the bare prompt, which no model is then shown again."""
         x = self.template[None]
-        self._bare_outputs = [model.logits(x).copy() for model in self.models]
+        self._bare_outputs = self._bare_outputs or [model.logits(x).copy() for model in self.models]
         pieces = self.conditionals(x, x == self.mask)
         return np.concatenate([self.log_product(piece.logits) for piece in pieces])
 

@@ -12,10 +12,13 @@ from ...controls.few import for_particles
 from ...controls.named import rule_for
 from ...controls.rule import Regime, Rule
 from ...scores.external import SHORTLIST
+from ...settings import Settings
+from ...smc.path import Path
 from ...smc.planning import PILOT, Pilot, Plan
 from .branching import Branching
+from .children import probe_tokens
 from .continuous import MaskedRates
-from .guides import fit_guides, probe_tokens
+from .guides import fit_guides
 from .law import MaskedLaw
 from .stepwise import StepByStep
 
@@ -36,21 +39,28 @@ def plan_masked(target: Any, score: Any, pilot: Pilot) -> Iterator[Plan]:
     usual = int(np.clip(most / GROWTH**2, FEWEST_PARTICLES, USUAL_PARTICLES))
     particles = settings.particles or usual
     rule = _rule(settings.control, particles, law.strength)
-    plain = law.exponents == [1] and law.tilt.checked is None
-    if paper or plain or steps < free or not rule.weighted:
-        # More particles would not mend a bias, and plain draws have no error to lower.
-        yield Plan((MaskedRates if paper else StepByStep)(law, steps, rule), particles)
+    if paper:
+        yield Plan(MaskedRates(law, steps, rule), particles)
         return
+    path: Path = StepByStep(law, steps, rule)
+    # Plain draws of one model have even weights already, and more particles would mend no bias.
+    branches = not path.caveat and (law.exponents != [1] or law.tilt.checked is not None)
     while True:
-        calls = settings.chains * particles * steps * max(law.completions, 1)
-        guides = fit_guides(law, calls, streams.derive(settings.seed, PILOT, particles))
-        # Where not every token is shortlisted, try each once, if that costs one step at most.
-        worth = law.sharpness > 1 and SHORTLIST < law.states <= settings.chains * particles
-        loops = probe_tokens(law) if worth and steps > 1 else np.zeros(law.states)
-        yield Plan(Branching(law, steps, guides, loops, settings.chains), particles)
+        yield Plan(_branching(law, particles, settings) if branches else path, particles)
         particles *= GROWTH
-        if settings.particles or particles > most:
+        if path.caveat or settings.particles or particles > most:
             return
+
+
+def _branching(law: MaskedLaw, particles: int, settings: Settings) -> Branching:
+    """The path for so many `particles`, prepared at a cost in proportion to theirs."""
+    size, steps = settings.chains * particles, len(law.free)
+    key = streams.derive(settings.seed, PILOT, particles)
+    guides = fit_guides(law, size * steps * max(law.completions, 1), key)
+    # Where not every token is shortlisted, try each once, if that costs one step at most.
+    probed = law.sharpness > 1 and steps > 1 and SHORTLIST < law.states <= size
+    loops = probe_tokens(law) if probed else np.zeros(law.states)
+    return Branching(law, steps, guides, loops, settings.chains)
 
 
 def _rule(control: Any, particles: int, strength: float) -> Rule:

@@ -17,30 +17,29 @@ MOST_TABLES = 4
 ROUNDING = 1e-5  # of a sum of log-probabilities
 
 
-def priorities(
-    children: Children,
-    tabled: Floats,
-    credit: Floats,
-    ahead: Floats,
-    loops: Floats,
-    sharpness: float,
-) -> Floats:
-    """The mixture, as [chain, child].
+def by_weight(children: Children, tabled: Floats, forecast: Floats) -> Floats:
+    """The mixture of the children's final weights as they are guessed, as [chain, child].
 
-    `tabled` [guide, chain, child] is each table's sum over the revealed sites. The reward is
+    `tabled` [guide, chain, child] is each table's sum over the revealed sites, and `forecast` all
+    that the reward and the masked sites are expected to add to a log-weight.
+    """
+    log_weight, part = children.log_count + children.log_mass, min(MOST_TABLES / len(tabled), 1)
+    tables = sum(_shares(log_weight + sums) for sums in tabled)
+    return FORECAST * _shares(log_weight + forecast) + TABLE * part * tables
+
+
+def for_loops(
+    children: Children, credit: Floats, ahead: Floats, loops: Floats, sharpness: float
+) -> Floats:
+    """The mixture for rare loops, which start unlikely and end with most of the weight.
+
+    Until that shows, one lives on as a plain draw of the prior, as the best child with its token,
+    in a beam search, or because the denoisers expect something unusual of it. The reward is
     expected to add `credit` to a log-weight, and the masked sites `ahead`, or `loops[token]`.
     """
-    log_mass, log_weight = children.log_mass, children.log_count + children.log_mass
-    priority = FORECAST * _shares(log_weight + credit + ahead)
-    for sums in tabled:
-        priority += TABLE * min(MOST_TABLES / len(tabled), 1) * _shares(log_weight + sums)
-    if sharpness == 1:
-        return priority
-    # A rare loop starts unlikely and ends with most of the weight. Until that shows, it lives on as
-    # a plain draw of the prior, as the best child with its token, in a beam search, or because the
-    # denoisers expect something unusual of it.
-    priority += PRIOR * _shares(children.log_count + log_mass / sharpness + tabled[0])
-    priority += TOKEN * _shares_by_token(log_weight + tabled[0], children.token, len(loops))
+    log_count, log_mass = children.log_count, children.log_mass
+    priority = PRIOR * _shares(log_count + log_mass / sharpness + credit)
+    priority += TOKEN * _shares_by_token(log_count + log_mass + credit, children.token, len(loops))
     priority += BEAM * _shares_by_rank(log_mass + credit + ahead)
     if loops.any():
         priority += BEAM * _shares_by_rank(log_mass + credit + loops[children.token])

@@ -32,7 +32,7 @@ def test_a_rare_loop_that_holds_the_weight_is_found(length, states, rare):
     common = np.append(np.full(states, 1 / states), 0)
     prior = traps.Patterns(common, np.full((1, length), states), np.array([rare]))
     denoiser = fl.MaskedDenoiser(prior.conditionals, length, states + 1, mask=states + 1)
-    run = fl.sample(fl.Tilt(2), denoiser, particles=None if states < 10 else 32, rng=1)
+    run = fl.sample(fl.Tilt(2), denoiser, rng=1)
     assert_right(run, 2 * np.log(rare))
     assert (run.tokens == states).weighted(run.weight).mean() > 0.999
 
@@ -83,6 +83,26 @@ def test_z_and_the_law_are_unbiased_with_few_particles(sites, states, gamma, opt
     run = fl.sample(target, listed.exact_denoiser(law), particles=2, chains=1500, rng=1)
     listed.assert_follows(run, listed.tilted(law, gamma, reward))
     assert run.log_z_error < 0.05
+
+
+def test_the_search_for_loops_leaves_few_particles_their_efficiency():
+    moves = np.random.default_rng(0).dirichlet(np.full(40, 0.15), 40) * 0.999 + 0.001 / 40
+    prior = traps.Chain(moves[0], moves, 16)
+    denoiser = fl.MaskedDenoiser(prior.conditionals, 16, 40, mask=40)
+    branched, plain = (
+        fl.sample(fl.Tilt(gamma), denoiser, particles=8, chains=48, rng=1) for gamma in (1.2, 1)
+    )
+    x = plain.tokens.values
+    log_p = np.log(prior.first[x[..., 0]] * moves[x[..., :-1], x[..., 1:]].prod(axis=2))
+    assert branched.chain_log_z.var() < special.logsumexp(0.2 * log_p, axis=1).var()
+
+
+def test_tokens_with_a_huge_negative_logit_are_never_tried():
+    def banning(x):
+        assert (x != 2).all()
+        return np.broadcast_to([0, 1, -1e9], (*x.shape, 3))
+
+    assert (fl.sample(fl.Tilt(2), fl.MaskedDenoiser(banning, 5, 3, 3), rng=1).tokens < 2).all()
 
 
 def test_no_chain_keeps_a_state_twice():
