@@ -84,7 +84,7 @@ def _disagreeing(outcome: Outcome) -> str | None:
 
 def _collapsed(outcome: Outcome) -> str | None:
     """Few ancestors are no fault if the weights were even: needless resampling loses them too."""
-    if "least_error" in outcome.history:  # the path has counted its own families
+    if "family_variance" in outcome.history:  # the path has counted its own families
         return None
     weight = outcome.weight
     ends_round = outcome.history["resampled"].astype(bool)

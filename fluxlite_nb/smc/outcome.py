@@ -51,9 +51,8 @@ class Outcome(NamedTuple):
     def log_z_error(self) -> float:
         """One standard error: between chains, or between the families of a lone chain."""
         chains = len(self.chain_log_z)
-        if "least_error" in self.history:  # from a path whose families are not those of resampling
-            least = np.sqrt(np.square(self.history["least_error"][:, -1]).mean())
-            return float(np.fmax(pooled_log_z_error(self.chain_log_z), least))
+        if "family_variance" in self.history:
+            return _selection_error(self)
         if chains > 1:
             # A few chains may agree by luck, but their families then still show the spread.
             floor = np.sqrt(self.family_variance.mean() / chains) if chains < FEW_CHAINS else 0
@@ -73,6 +72,21 @@ class Outcome(NamedTuple):
     def family_variance(self) -> Floats:
         """Each chain's estimate of its own Var(Z)/Z², from how unevenly its families fared."""
         return np.maximum(1 / self.families - 1 / self.origin.shape[1], 0)
+
+
+def _selection_error(outcome: Outcome) -> float:
+    """The error of log Z on a path that selects its own particles, and notes its own variances.
+
+    Skewed estimates of Z agree best just when they are all too low. Families show that, but may
+    overstate the spread, so among many chains they can at most double the error.
+    """
+    chains, between = len(outcome.chain_log_z), pooled_log_z_error(outcome.chain_log_z)
+    family, least = (outcome.history[f"{of}_variance"][:, -1].mean() for of in ("family", "least"))
+    if chains == 1:
+        family /= 1 - family  # few families understate their own spread
+    elif chains >= FEW_CHAINS:
+        family = min(family, chains * (2 * between) ** 2)
+    return float(np.fmax(between, np.sqrt(max(family, least) / chains)))
 
 
 def collect(path: Path, swarm: Swarm, clouds: Iterable[Cloud]) -> Outcome:

@@ -66,11 +66,16 @@ class Patterns(NamedTuple):
         with np.errstate(divide="ignore"):
             return np.log(usual[:, None, None] * self.common + rare)
 
-    def log_z(self, gamma):
-        rest = 1 - self.chances.sum()
+    def log_z(self, gamma, table=0.0):
+        """log Σ p^γ·e^r, where r is the sum of table[site, token]."""
+        rest, tilt = (
+            1 - self.chances.sum(),
+            np.exp(table + np.zeros((self.length, len(self.common)))),
+        )
         usual = rest * self.common[self.patterns].prod(axis=1)
-        bulk = rest**gamma * (self.common**gamma).sum() ** self.length
-        return float(np.log(bulk + ((usual + self.chances) ** gamma - usual**gamma).sum()))
+        extra = (usual + self.chances) ** gamma - usual**gamma
+        own = tilt[np.arange(self.length), self.patterns].prod(axis=1)
+        return float(np.log(rest**gamma * (tilt @ self.common**gamma).prod() + extra @ own))
 
 
 def relabelled(prior, gamma, reward, log_z, rng) -> Trap:
@@ -196,11 +201,22 @@ def cut_loop(rng) -> Trap:
     return _of_total(prior, gamma, scores, lambda total: -stiffness * (total - goal) ** 2, rng)
 
 
-FAMILIES: dict[str, Callable[[np.random.Generator], Trap]] = {
-    family.__name__: family
-    for family in (rare_loop, rare_patterns, sticky_tokens, tail, ledge, both_tails, neighbours)
-}
-HELD_OUT: dict[str, Callable[[np.random.Generator], Trap]] = {
-    family.__name__: family for family in (rare_cycle, cut_loop)
-}
-"""Written after the sampler was finished, which was not tuned on them."""
+def off_the_pattern(rng) -> Trap:
+    """Memorised states at γ > 1, and a reward of single sites that favours other states."""
+    length, states, gamma = rng.integers(10, 25), rng.integers(3, 8), rng.uniform(1.5, 3)
+    patterns, chances = rng.integers(states, size=(3, length)), 10 ** rng.uniform(-5, -2, 3)
+    prior = Patterns(rng.dirichlet(np.full(states, 5.0)), patterns, chances)
+    table = rng.uniform(0.3, 1.5) * rng.normal(size=(length, states))
+
+    def reward(x):
+        return table[np.arange(length), x].sum(axis=1)
+
+    return relabelled(prior, gamma, reward, prior.log_z(gamma, table), rng)
+
+
+Families = dict[str, Callable[[np.random.Generator], Trap]]
+LOOPS = rare_loop, rare_patterns, sticky_tokens, cut_loop
+REWARDS = tail, ledge, both_tails, neighbours
+FAMILIES: Families = {family.__name__: family for family in LOOPS + REWARDS}
+HELD_OUT: Families = {family.__name__: family for family in (rare_cycle, off_the_pattern)}
+"""The sampler was not tuned on these."""

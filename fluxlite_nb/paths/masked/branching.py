@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from lattice.runtime import streams
 
-from ...smc.outcome import FEW_CHAINS
 from ...smc.path import RESAMPLE, Descent, Floats, Move, State, Swarm
 from ...smc.resampling import normalise
 from .children import Children, Indices, Outlook, branch
@@ -23,7 +22,7 @@ from .priorities import by_weight, for_loops
 MOST_LUCK = 8.0  # in log-weight: more than plain draws can bear, since it is one part of a mixture
 FULL_SEARCH = 128  # particles a chain, from which the search for loops gets its whole part
 GOLDEN = (5**0.5 - 1) / 2
-ROUNDING = 1e-6  # of one log-probability, in float32
+ROUNDING = 4e-6  # of one log-probability, from logits in float32
 
 
 @dataclass
@@ -39,8 +38,6 @@ class Branching(Ordered):
     """Tables [guide, site, token]."""
     loops: Floats
     """[token]: what it promises for each site that is still masked, or 0 if that was not probed."""
-    chains: int
-    """In the whole run."""
 
     def start(self, swarm: Swarm) -> Move:
         share = (np.arange(swarm.size) % swarm.particles == 0).astype(float)
@@ -136,7 +133,7 @@ class Branching(Ordered):
         kept, index = whole.keep(priority, swarm.particles, offsets)
         sampled = np.take_along_axis(whole.log_count > 0, index, axis=1)
         move = self._descend(state, kept, site, np.take_along_axis(credit, index, axis=1))
-        notes = {"exact": state["exact"], "least_error": self._least_error(state, sampled)}
+        notes = {"exact": state["exact"], **self._variances(state, sampled)}
         return move._replace(notes=notes, rewards=None if law.reward is None else rewards)
 
     def _descend(self, state: State, kept: Children, site: Indices, credit: Floats) -> Move:
@@ -160,24 +157,21 @@ class Branching(Ordered):
         )
         return Move(state, gain, descent=Descent(kept.parent % particles, origin))
 
-    def _least_error(self, state: State, sampled: NDArray[np.bool_]) -> Floats:
-        """The error of the run's log Z below which each chain's agreement with the others is luck.
+    def _variances(self, state: State, sampled: NDArray[np.bool_]) -> dict[str, Floats]:
+        """Each chain's Var(Z)/Z²: from how the families that were `sampled` fared, and at least.
 
-        Chains may agree closely while all miss the same rare states, so each is in doubt by one
-        particle's weight unless it kept every child. A few chains may also agree by luck, but the
-        families that were `sampled` then show the spread.
+        Chains may agree closely while all miss the same rare states. So each is in doubt by one
+        particle's weight, unless it kept every child.
         """
-        rounding = ROUNDING * self.steps * self.law.sharpness
-        least = rounding + ~state["exact"] / (sampled.shape[1] * np.sqrt(self.chains))
-        if self.chains >= FEW_CHAINS:
-            return least
+        particles = sampled.shape[1]
         weight = sampled * np.exp(normalise(state["log_weight"].reshape(sampled.shape))[0])
         pairs = zip(state["origin"].reshape(sampled.shape), weight, strict=True)
         squares = np.array([np.square(np.bincount(*pair)).sum() for pair in pairs])
-        variance = np.maximum(squares - weight.sum(axis=1) ** 2 / sampled.shape[1], 0)
-        variance /= np.maximum(1 - squares, ROUNDING)  # one family cannot show its own spread
-        variance[squares > 1 - ROUNDING] = np.inf
-        return np.maximum(least, np.sqrt(variance / self.chains))
+        doubt = ROUNDING * self.steps * self.law.sharpness + ~state["exact"] / particles
+        return {
+            "family_variance": np.maximum(squares - weight.sum(axis=1) ** 2 / particles, 0),
+            "least_variance": np.square(doubt),
+        }
 
 
 def _grown(state: State, children: Children, site: Indices) -> Tokens:

@@ -60,7 +60,7 @@ def _branching(law: MaskedLaw, particles: int, settings: Settings) -> Branching:
     # Where not every token is shortlisted, try each once, if that costs one step at most.
     probed = law.sharpness > 1 and steps > 1 and SHORTLIST < law.states <= size
     loops = probe_tokens(law) if probed else np.zeros(law.states)
-    return Branching(law, steps, guides, loops, settings.chains)
+    return Branching(law, steps, guides, loops)
 
 
 def _rule(control: Any, particles: int, strength: float) -> Rule:
