@@ -16,15 +16,19 @@ def assemble(outcome: Outcome, plan: Plan, settings: Settings, faults: list[str]
     """The samples with their weights, log Z, the history, and all that repeats the run."""
     path, history = plan.path, outcome.history
     samples, report = path.describe(outcome.values), path.report(history)
+    extinct = outcome.log_z == -np.inf
     variables: dict[str, Any] = {
         "weight": (SAMPLE_DIMS, outcome.weight),
         "origin": (SAMPLE_DIMS, outcome.origin.astype(np.int32)),
         # With no log Z, the chains' weights mean something only beside one another.
-        "chain_log_z": ("chain", outcome.chain_log_z - (0 if path.normalised else outcome.log_z)),
+        "chain_log_z": (
+            "chain",
+            outcome.chain_log_z - (0 if path.normalised or extinct else outcome.log_z),
+        ),
         "ess": (("chain", "step"), history["ess"], {"long_name": "ESS / particles"}),
         "resampled": (("chain", "step"), history["resampled"]),
     }
-    if path.normalised and outcome.log_z > -np.inf:
+    if path.normalised and not extinct:
         variables.update(
             log_z=outcome.log_z,
             log_z_error=outcome.log_z_error,

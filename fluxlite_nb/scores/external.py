@@ -208,7 +208,7 @@ class MaskedDenoiser:
 
     def site_bytes(self, reward: Any) -> int:
         """A run's memory for each site of each particle, from the peaks of real runs."""
-        children = 200 * min(self.states, SHORTLIST) // self.length
+        children = 260 * min(self.states, SHORTLIST) // self.length
         return 110 + children + (0 if reward is None else 36 * reward.completions)
 
     def logits(self, x: NDArray[Any]) -> NDArray[Any]:

@@ -186,6 +186,13 @@ def test_a_constraint_that_no_particle_meets_gets_more_effort_and_then_a_verdict
     assert (run.tokens < 10).all()
 
 
+def test_so_does_a_score_under_uniform_noise():
+    target = fl.Tilt(reward=lambda x: np.full(len(x), -np.inf))
+    run = fl.sample(target, fl.ExternalScore(flat_score, 4, 9), particles=8, steps=16, rng=1)
+    assert "step 16: the target rules out every particle" in run.reason
+    assert (run.chain_log_z == -np.inf).all()
+
+
 def test_a_chain_that_dies_on_an_executor_leaves_the_others_to_finish():
     target = fl.Tilt(reward=fl.Reward(lambda x: np.where(x.any(axis=1), -np.inf, 0), "none"))
     size = {"particles": 2, "chains": 12, "rng": 1}
