@@ -161,16 +161,19 @@ class Branching(Ordered):
         """Each chain's Var(Z)/Z²: from how the families that were `sampled` fared, and at least.
 
         Chains may agree closely while all miss the same rare states. So each is in doubt by one
-        particle's weight, unless it kept every child.
+        particle's weight, unless it kept every child. They may also all keep a heavy state that
+        each could have lost, so one that was likely to be kept adds its binomial variance.
         """
         particles = sampled.shape[1]
         weight = sampled * np.exp(normalise(state["log_weight"].reshape(sampled.shape))[0])
         pairs = zip(state["origin"].reshape(sampled.shape), weight, strict=True)
         squares = np.array([np.square(np.bincount(*pair)).sum() for pair in pairs])
         doubt = ROUNDING * self.steps * self.law.sharpness + ~state["exact"] / particles
+        lost = -np.expm1(-state["log_count"].reshape(sampled.shape))
+        binomial = ((lost < 0.5) * lost * np.square(weight)).sum(axis=1)
         return {
             "family_variance": np.maximum(squares - weight.sum(axis=1) ** 2 / particles, 0),
-            "least_variance": np.square(doubt),
+            "least_variance": np.square(doubt) + binomial,
         }
 
 

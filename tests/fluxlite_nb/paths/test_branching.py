@@ -58,6 +58,11 @@ def test_a_trap_of_each_family(family):
     assert_right(fl.sample(target, denoiser, rng=0), log_z)
 
 
+def test_a_heavy_state_that_every_chain_kept_by_luck_widens_the_error():
+    target, denoiser, log_z = traps.rare_patterns(np.random.default_rng(408))
+    assert_right(fl.sample(target, denoiser, rng=408), log_z)
+
+
 def test_the_traps_own_answers_match_enumeration():
     rng, x = np.random.default_rng(0), np.indices([3] * 4).reshape(4, -1).T
     chain = traps.Chain(rng.dirichlet([1] * 3), rng.dirichlet([1] * 3, 3), 4)
