@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from lattice import cells
 from lattice.datasets import SAMPLE_DIMS
+from lattice.resampling import systematic
 from lattice.runtime import checks, streams
-
-from .smc.resampling import systematic
 
 LEAST_DRAWS = 1000  # in all, so that rounding the weights to whole draws moves no mean much
 PER_DRAW = ("energy", "magnetization", "reward")

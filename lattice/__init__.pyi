@@ -2,6 +2,7 @@ from . import diagnostics as diagnostics
 from .comparison import compare as compare
 from .correlations import correlation as correlation
 from .correlations import structure_factor as structure_factor
+from .datasets import ConvergenceWarning as ConvergenceWarning
 from .datasets import model_of as model_of
 from .exact import exact_energy as exact_energy
 from .exact import exact_log_z as exact_log_z

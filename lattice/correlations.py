@@ -18,6 +18,7 @@ from .datasets import graph_of, setting
 from .graphs import Lattice
 from .jackknife import Groups
 from .models import FEW_STATES
+from .observables import UNSEEN
 
 Grid = NDArray[np.float64]
 Products = Callable[[Grid, Grid], Grid]
@@ -53,7 +54,8 @@ def correlation(result: xr.Dataset) -> xr.DataArray:
         return _overlap_sums(cell, graph, weight, padded)[np.ix_(*steps)] / pairs
 
     axes = {f"d_{dim}": step for dim, step in zip(graph.dims, steps, strict=True)}
-    return _with_errors(result, mean_of, axes).rename("correlation")
+    flip = np.where(np.any(np.meshgrid(*steps, indexing="ij"), axis=0), 4 / pairs, 0)  # C(0) is 1
+    return _with_errors(result, mean_of, axes, flip).rename("correlation")
 
 
 def structure_factor(result: xr.Dataset) -> xr.DataArray:
@@ -78,7 +80,7 @@ def structure_factor(result: xr.Dataset) -> xr.DataArray:
 
     waves = (2 * np.pi * np.arange(side) / side for side in graph.shape)
     axes = {f"k_{dim}": k for dim, k in zip(graph.dims, waves, strict=True)}
-    return _with_errors(result, mean_of, axes).rename("structure_factor")
+    return _with_errors(result, mean_of, axes, 4 / graph.n_sites).rename("structure_factor")
 
 
 def overlaps(products: Products, spins: NDArray[Any], weight: Grid, states: int | None) -> Grid:
@@ -135,14 +137,16 @@ def _lattice_of(result: xr.Dataset) -> Lattice:
 
 
 def _with_errors(
-    result: xr.Dataset, mean_of: Callable[[xr.Dataset, Grid], Grid], axes: dict[str, Any]
+    result: xr.Dataset, mean_of: Callable[[xr.Dataset, Grid], Grid], axes: dict[str, Any], flip: Any
 ) -> xr.DataArray:
+    """`flip` is about what one spin changes a sample's value by, which sets the least error."""
     axes = {"statistic": STATISTICS, **axes}
 
     def measure(cell: xr.Dataset) -> dict[str, Grid]:
         groups = Groups.of(cell)
         if not len(groups.mass):
             return {"value": np.full([len(labels) for labels in axes.values()], np.nan)}
-        return {"value": groups.stream(lambda weight: mean_of(cell, weight))}
+        mean, error = groups.stream(lambda weight: mean_of(cell, weight))
+        return {"value": np.stack([mean, np.maximum(error, UNSEEN * flip / groups.samples)])}
 
     return cells.map_cells(cells.checked("result", result), measure, axes)["value"]

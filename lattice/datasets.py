@@ -1,6 +1,7 @@
 """The Dataset layout that references and runs share, and the model that a Dataset carries."""
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -122,3 +123,14 @@ def with_verdict(dataset: xr.Dataset, faults: list[str]) -> xr.Dataset:
     """Add `converged`, and give the `faults` that were found as the attribute `reason`."""
     reason = {"reason": "; ".join(faults)}
     return dataset.assign(converged=((), not faults, reason)).assign_attrs(reason)
+
+
+class ConvergenceWarning(UserWarning):
+    """A run or a reference has failed its checks, so its numbers and their errors may be wrong."""
+
+
+def announced(result: xr.Dataset) -> xr.Dataset:
+    """`result`, with a warning to whoever called the caller if it has not converged."""
+    if not result["converged"]:
+        warnings.warn(f"not converged: {result.reason}", ConvergenceWarning, stacklevel=3)
+    return result

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
 from . import cells
+from .datasets import setting
 from .diagnostics import autocorrelation_time
 
 MAX_GROUPS = 128  # more would cost time, and steady the error bar by under 6%
@@ -32,16 +33,14 @@ class Groups(NamedTuple):
         return cls(weight, np.argsort(order)[label], mass[order[: np.count_nonzero(mass)]])
 
     def means(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """The weighted mean of `values` [chain, draw], then the mean without each group in turn."""
-        if not len(self.mass):
-            return np.array([math.nan])
+        """Each group's weighted mean of `values` [chain, draw]."""
         live = self.weight > 0
-        sums = np.bincount(self.label[live], self.weight[live] * values[live])
-        return leave_one_out(sums, self.mass)
+        return np.bincount(self.label[live], self.weight[live] * values[live]) / self.mass
 
-    def estimate(self, replicas: NDArray[np.float64]) -> tuple[float, float]:
-        """Value and error of any function of `means`."""
-        return replicas[0], float(self._error(np.sum((replicas[1:] - replicas[0]) ** 2)))
+    @property
+    def samples(self) -> float:
+        """The effective number."""
+        return 1 / np.sum(self.weight**2)
 
     def stream(self, mean_of: Callable[[NDArray[np.float64]], NDArray[Any]]) -> NDArray[Any]:
         """Mean and error of a large array, with one group in memory at a time.
@@ -64,15 +63,21 @@ class Groups(NamedTuple):
             linear += lever**2 * distance
             square += (lever * distance) ** 2
         square += (np.sum(leverage[1:] ** 2) * shift - 2 * linear) * shift
-        return np.stack([first + shift, self._error(square + (leverage[0] * shift) ** 2)])
+        return np.stack([first + shift, _error(square + (leverage[0] * shift) ** 2, self.mass)])
 
-    def _error(self, sum_of_squares: Any) -> Any:
-        """The jackknife error, widened by Student's t so that ±2 errors keep their 95%."""
-        count = len(self.mass)
-        if count < 2:
-            return sum_of_squares * math.nan
-        effective = max(1 / np.sum(self.mass**2), 2)
-        return widening(effective) * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
+
+def estimate(replicas: NDArray[np.float64], mass: NDArray[np.float64]) -> tuple[Any, Any]:
+    """Value and error of any function of `leave_one_out`, for groups of `mass` [group, ...]."""
+    return replicas[0], _error(np.sum((replicas[1:] - replicas[0]) ** 2, axis=0), mass)
+
+
+def _error(sum_of_squares: Any, mass: NDArray[np.float64]) -> Any:
+    """The jackknife error, widened by Student's t so that ±2 errors keep their 95%."""
+    count = len(mass)
+    if count < 2:
+        return sum_of_squares * math.nan
+    effective = np.maximum(mass.sum(axis=0) ** 2 / np.sum(mass**2, axis=0), 2)
+    return widening(effective) * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
 
 
 def is_run(cell: xr.Dataset) -> bool:
@@ -87,15 +92,16 @@ def time_series(values: NDArray[Any], live: NDArray[np.bool_]) -> NDArray[Any] |
 
 
 def _labels(cell: xr.Dataset, live: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Chains of a run, families of a run's only chain, or long blocks of Markov chains."""
+    """Chains of a run, families of a run's only chain, or a reference's populations or blocks."""
     chain = np.indices(live.shape)[0]
     chains, draws = int(live.any(axis=1).sum()), int(live.any(axis=0).sum())
     if not chains or (is_run(cell) and chains > 1):
         return chain
     if (origin := cells.per_draw(cell, "origin")) is not None:
         return np.where(live, origin, 0).astype(np.intp)
-    blocks = min(int(draws / (BLOCK_TIMES * _slowest_time(cell, live))), MAX_GROUPS // chains)
-    blocks = max(blocks, 1 if chains > 1 else 2)
+    if not (blocks := int(np.nan_to_num(setting(cell, "populations") or 0))):
+        blocks = min(int(draws / (BLOCK_TIMES * _slowest_time(cell, live))), MAX_GROUPS // chains)
+        blocks = max(blocks, 1 if chains > 1 else 2)
     position = np.cumsum(live.any(axis=0)) - 1
     rank = np.cumsum(live.any(axis=1)) - 1
     return rank[:, None] * blocks + position * blocks // draws
@@ -131,6 +137,6 @@ def leave_one_out(sums: NDArray[Any], mass: NDArray[Any]) -> NDArray[np.float64]
         return np.concatenate([[sums.sum(axis=0) / mass.sum(axis=0)], others(sums) / others(mass)])
 
 
-def widening(groups: float) -> float:
+def widening(groups: Any) -> Any:
     """The factor, from Student's t, that makes ±2 errors cover 95% with so few `groups`."""
-    return float(stdtrit(groups - 1, ndtr(2)) / 2)
+    return stdtrit(groups - 1, ndtr(2)) / 2

@@ -1,47 +1,110 @@
-"""The observables, as functions of the moments of e = H/n and m = M/n."""
+"""The observables and their errors, from moments of e = H/n and m = M/n in groups of samples."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import jackknife
+from .graphs import Lattice
+from .models import Model
+
 Arrays = dict[str, NDArray[np.float64]]
+
+MOMENTS = ("e0", "e", "e2", "m", "abs_m", "m2", "m4")
+UNSEEN = 2  # samples' worth of an excitation that may have been missed: the least error
+
+
+class Scale(NamedTuple):
+    """What the errors must know besides the moments. Arrays broadcast against those."""
+
+    n_sites: int
+    beta: Any
+    """None if it is not known. Then there is no specific heat or susceptibility."""
+    samples: Any
+    """The effective number."""
+    flip: float = 0.0
+    """The most that one spin can change H by."""
+    gap: float = 0.0
+    """In H, to a region that is known to be rare."""
+
+
+def largest_flip(model: Model) -> float:
+    """The most that changing one spin can change H by."""
+    graph, strength = model.graph, np.abs(model.agreement)
+    if isinstance(graph, Lattice):  # whose edges may be too many to list
+        bonds = 2 * len(graph.bonds) * strength.max(initial=0)
+    else:
+        each = np.broadcast_to(strength, graph.n_edges).repeat(2)
+        bonds = np.bincount(graph.edges.ravel(), each).max(initial=0)
+    return float(bonds + np.ptp(model.field_table, axis=1).max())
 
 
 def powers(energy: ArrayLike | None, magnetization: ArrayLike | None, n_sites: int) -> Arrays:
-    """For each sample, the terms whose weighted means are the moments. Both inputs are totals."""
+    """For totals [chain, draw], the terms whose weighted means are the moments.
+
+    The energy is counted from the lowest, `e0`, or rounding would swamp its variance when cold.
+    """
     terms: Arrays = {}
     if energy is not None:
-        e = np.asarray(energy, np.float64) / n_sites
-        terms.update(e=e, e2=e**2)
+        total = np.asarray(energy, np.float64)
+        lowest = np.broadcast_to(np.fmin.reduce(total, axis=-1, keepdims=True), total.shape)
+        e = (total - lowest) / n_sites
+        terms.update(e0=lowest / n_sites, e=e, e2=e**2)
     if magnetization is not None:
         m = np.asarray(magnetization, np.float64) / n_sites
         terms.update(m=m, abs_m=np.abs(m), m2=m**2, m4=(m**2) ** 2)
     return terms
 
 
-def from_moments(
-    moments: Mapping[str, NDArray[np.float64]], beta: ArrayLike | None, n_sites: int
-) -> Arrays:
-    """Every observable that `moments`, the weighted means of `powers`, allow.
+def estimates(
+    means: Mapping[str, NDArray[np.float64]], mass: NDArray[np.float64], scale: Scale
+) -> dict[str, tuple[Any, Any]]:
+    """The value and error of every observable that the `means` [group, ...] of `powers` allow.
 
-    The moments may have any axes, and `beta` broadcasts against them. Without `beta` there is no
-    specific heat or susceptibility.
+    The groups count in proportion to their `mass`.
     """
+    means, origin = dict(means), 0.0
+    if "e0" in means:  # move every group to the heaviest's origin
+        own = means.pop("e0")
+        origin = np.take_along_axis(own, mass.argmax(axis=0)[None], axis=0)[0]
+        shift = own - origin
+        means["e2"] = means["e2"] + shift * (2 * means["e"] + shift)
+        means["e"] = means["e"] + shift
+    replicas = {name: jackknife.leave_one_out(mass * mean, mass) for name, mean in means.items()}
     found = {}
+    for name, (values, floor) in _from_moments(replicas, scale).items():
+        value, error = jackknife.estimate(values, mass)
+        found[name] = value + origin * (name == "energy_per_site"), np.maximum(error, floor)
+    return found
+
+
+def _from_moments(moments: Arrays, scale: Scale) -> dict[str, tuple[Any, Any]]:
+    """Each observable, and what `UNSEEN` more samples with one spin excited would do to it.
+
+    Samples that are all alike show no error, but they rule out only the likelier excitations.
+    """
+    n, beta, unseen = scale.n_sites, scale.beta, UNSEEN / scale.samples
+    found, step = {}, 2 / n
+    # One of n excitations is expected once in N samples where β·ΔH is log(nN).
+    with np.errstate(divide="ignore"):
+        rarest = np.log(n * scale.samples + 1) / np.asarray(0.0 if beta is None else beta)
+    rise = np.maximum(np.minimum(rarest, scale.flip), scale.gap) / n
     if "e" in moments:
-        found["energy_per_site"] = moments["e"]
+        found["energy_per_site"] = moments["e"], unseen * rise
     if "m" in moments:
-        found["magnetization_per_site"] = moments["m"]
-        found["abs_magnetization_per_site"] = moments["abs_m"]
+        found["magnetization_per_site"] = moments["m"], unseen * step
+        found["abs_magnetization_per_site"] = moments["abs_m"], unseen * step
     if "e" in moments and beta is not None:
-        found["specific_heat"] = np.square(beta) * n_sites * _variance(moments["e"], moments["e2"])
+        factor, spread = np.square(beta) * n, _variance(moments["e"], moments["e2"])
+        found["specific_heat"] = factor * spread, factor * unseen * rise**2
     if "m" in moments and beta is not None:
-        spread = _variance(moments["abs_m"], moments["m2"])
-        found["susceptibility"] = np.asarray(beta) * n_sites * spread
+        factor, spread = np.asarray(beta) * n, _variance(moments["abs_m"], moments["m2"])
+        found["susceptibility"] = factor * spread, factor * unseen * step**2
     if "m" in moments:
         with np.errstate(invalid="ignore"):  # undefined if m is always 0
-            found["binder"] = 1 - moments["m4"] / (3 * moments["m2"] ** 2)
+            found["binder"] = 1 - moments["m4"] / (3 * moments["m2"] ** 2), unseen * step**2
     return found
 
 

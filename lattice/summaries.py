@@ -1,13 +1,15 @@
 """The observables of a result, with their errors."""
 
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from . import cells, jackknife, observables
-from .datasets import setting
+from .datasets import model_of, setting
 from .diagnostics import autocorrelation_time, r_hat
 from .observables import Arrays
 
@@ -30,42 +32,52 @@ def summary(result: xr.Dataset) -> xr.Dataset:
         (1 for independent draws) and `r_hat`. With e = H/n and m = M/n, it holds those of these
         that `result` allows: `energy_per_site`, `magnetization_per_site`,
         `abs_magnetization_per_site`, `specific_heat` = β²n·Var e, `susceptibility` = βn·Var |m|,
-        `binder` = 1 − ⟨m⁴⟩/(3⟨m²⟩²), `reward` and `log_z`.
+        `binder` = 1 − ⟨m⁴⟩/(3⟨m²⟩²), `reward` and `log_z`. The verdict `converged` is a coordinate.
     """
-    return cells.map_cells(cells.checked("result", result), _summarize, {"statistic": STATISTICS})
+    result = cells.checked("result", result)
+    table = cells.map_cells(result, _summarize, {"statistic": STATISTICS})
+    return table.assign_coords(
+        {"converged": result.variables["converged"]} if "converged" in result else {}
+    )
 
 
 def _summarize(cell: xr.Dataset) -> dict[str, tuple[Any, ...]]:
     groups = jackknife.Groups.of(cell)
+    if not len(groups.mass):  # a cell of a sweep that failed
+        return {}
     rows = _observables(cell, groups) if "energy" in cell or "magnetization" in cell else {}
-    if (reward := cells.per_draw(cell, "reward")) is not None:
-        rows["reward"] = (*groups.estimate(groups.means(reward)), *NO_MIXING)
+    if (reward := cells.per_draw(cell, "reward")) is not None and np.isfinite(reward).any():
+        replicas = jackknife.leave_one_out(groups.mass * groups.means(reward), groups.mass)
+        rows["reward"] = (*jackknife.estimate(replicas, groups.mass), *NO_MIXING)
     if "log_z" in cell:
         rows["log_z"] = (float(cell["log_z"]), float(cell.get("log_z_error", math.nan)), *NO_MIXING)
     return rows
 
 
 def _observables(cell: xr.Dataset, groups: jackknife.Groups) -> dict[str, tuple[Any, ...]]:
-    n_sites, beta = cells.n_sites(cell), setting(cell, "beta")
-    terms = observables.powers(
-        cells.per_draw(cell, "energy"), cells.per_draw(cell, "magnetization"), n_sites
-    )
-    moments = {name: groups.means(values) for name, values in terms.items()}
-    series = {} if jackknife.is_run(cell) else _fluctuations(terms, moments)
+    scale = observables.Scale(cells.n_sites(cell), setting(cell, "beta"), groups.samples)
+    with contextlib.suppress(ValueError):  # samples may name no model
+        scale = scale._replace(flip=observables.largest_flip(model_of(cell)))
+    scale = scale._replace(gap=float(np.nan_to_num(setting(cell, "energy_gap") or 0)))
+    energy, magnetization = (cells.per_draw(cell, name) for name in ("energy", "magnetization"))
+    terms = observables.powers(energy, magnetization, scale.n_sites)
+    means = {name: groups.means(values) for name, values in terms.items()}
+    series = {} if jackknife.is_run(cell) else _fluctuations(terms, means, groups.mass)
     rows = {}
-    for name, replicas in observables.from_moments(moments, beta, n_sites).items():
+    for name, estimate in observables.estimates(means, groups.mass, scale).items():
         chains = jackknife.time_series(series[name], groups.weight > 0) if series else None
         mixing = NO_MIXING if chains is None else (autocorrelation_time(chains), r_hat(chains))
-        rows[name] = (*groups.estimate(replicas), *mixing)
+        rows[name] = (*estimate, *mixing)
     return rows
 
 
-def _fluctuations(terms: Arrays, moments: Arrays) -> Arrays:
+def _fluctuations(terms: Arrays, means: Arrays, mass: NDArray[np.float64]) -> Arrays:
     """For each observable, the series that its estimate follows to first order, up to scale."""
-    mean = {name: replicas[0] for name, replicas in moments.items()}
+    mean = {name: mass @ by_group for name, by_group in means.items()}
     series: Arrays = {}
     if "e" in terms:
-        series.update(energy_per_site=terms["e"], specific_heat=np.square(terms["e"] - mean["e"]))
+        e = terms["e"] + (terms["e0"] - mean["e0"])
+        series.update(energy_per_site=e, specific_heat=np.square(e - mean["e"]))
     if "m" in terms:
         series.update(
             magnetization_per_site=terms["m"],

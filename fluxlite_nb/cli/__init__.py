@@ -4,6 +4,7 @@ import atexit
 import gc
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
 from typing import NoReturn
@@ -40,7 +41,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     if args is None:
         _spare_start_up()
     try:
-        sys.exit(fluxlite.main(args, "fluxlite", standalone_mode=False))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "not converged")  # each command prints its verdict
+            sys.exit(fluxlite.main(args, "fluxlite", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(BAD_INPUT)

@@ -7,12 +7,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from lattice.datasets import SAMPLE_DIMS
+from lattice.resampling import normalise
 
 from ..controls.rule import Regime
 from ..kernels.edges import Edge, make_edge
 from ..paths.diffusion.walker import Level
 from ..smc.path import Floats
-from ..smc.resampling import normalise
 from ..targets.samples import from_tokens
 from ..targets.tilt import Tilt
 from .chain import RAREST, FiniteChain, floored_log

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lattice.resampling import normalise
 from lattice.runtime import checks
 
 from ..smc.path import Floats
-from ..smc.resampling import normalise
 from ..targets.tilt import Tilt
 from .chain import FiniteChain
 from .listing import Listing, probabilities

@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from lattice.resampling import normalise
 from lattice.runtime import streams
 
 from ..paths.diffusion.schemes import exact_level, noise_report
 from ..paths.diffusion.walker import Level
 from ..smc.path import START, Floats, Move, Path, State, Swarm
-from ..smc.resampling import normalise
 from .chain import floored_log
 from .jumps import Jumps, draw
 from .listing import Listing, View, probabilities

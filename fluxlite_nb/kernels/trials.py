@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lattice
+from lattice.mcmc.colouring import sweep_order
 from lattice.mcmc.noise import below
 from lattice.models import Model
 from lattice.runtime.blocks import cast, load
-from lattice.runtime.jit import borrowing_formula, formula, kernel
+from lattice.runtime.jit import borrowing_formula, formula
 from lattice.runtime.lanes import TABLE, lookup
 from lattice.runtime.streams import lane_bits
 
@@ -127,8 +128,7 @@ COSTS = {_uniform_trial: (0.4, 0.03), _ising_trial: (0.9, 0.1), _potts_trial: (1
 def prepare(model: Model) -> tuple[Callable[..., Any], Terms, float]:
     """The fastest trial that serves `model`, its tables, and the nanoseconds of a sweep."""
     start, neighbours, edge = model.graph.adjacency
-    # One colour after another, so that no trial waits for the one before it.
-    order = np.argsort(_colours(start, neighbours), kind="stable").astype(np.uint32)
+    order = sweep_order(model.graph)
     degrees: NDArray[Any] = np.diff(start.astype(np.intp))[order]
     ends = np.cumsum(degrees)
     links = np.arange(len(neighbours)) + np.repeat(start[order] - (ends - degrees), degrees)
@@ -166,19 +166,3 @@ def heats(model: Model, betas: NDArray[np.float64], steered: bool) -> NDArray[np
 @formula
 def heat_of(row: NDArray[np.float32]) -> Heat:
     return Heat(row[0], row[1], row[2 : 2 + TABLE], row[2 + TABLE :])
-
-
-@kernel
-def _colours(start: Any, neighbours: Any) -> Any:
-    """A greedy colouring, in which bonded sites differ."""
-    colour = np.empty(len(start) - 1, np.int32)
-    barred_for = np.empty(len(start), np.int32)
-    for site in range(len(colour)):
-        barred_for[site] = -1
-        for k in range(start[site], start[site + 1]):
-            if neighbours[k] < site:
-                barred_for[colour[neighbours[k]]] = site
-        colour[site] = 0
-        while barred_for[colour[site]] == site:
-            colour[site] += 1
-    return colour

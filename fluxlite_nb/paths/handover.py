@@ -13,13 +13,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 import lattice
+from lattice.resampling import systematic
 from lattice.runtime import streams
 
 from ..controls.named import rule_for
 from ..scores.patch import PatchScore
 from ..smc.path import Floats, Move, Path, State, Swarm
 from ..smc.planning import Pilot, Plan
-from ..smc.resampling import systematic
 from .diffusion.plan import plan_diffusion
 from .diffusion.schemes import ExactDiffusion, Frozen
 from .diffusion.spin_walker import SpinWalker
@@ -44,7 +44,7 @@ class Handover(Path):
     def __post_init__(self) -> None:
         self.steps, self.sites = self.steered.steps + self.annealed.steps, self.steered.sites
         self.packed, self.cost = self.steered.packed, self.steered.cost + self.annealed.cost
-        self.model = self.annealed.model
+        self.model, self.log_offset = self.annealed.model, self.target.constant
 
     @property
     def legs(self) -> list[Path]:
@@ -61,7 +61,7 @@ class Handover(Path):
         # This leg counts its steps from 0 again, so it needs random streams of its own.
         own = replace(swarm, key=int(streams.derive(swarm.key, 2**62)))
         move = self.annealed.advance(state, step - self.steered.steps, weight, own)
-        constant = self.target.constant * (step + 1 == self.steps)  # which no Hamiltonian holds
+        constant = self.log_offset * (step + 1 == self.steps)  # which no Hamiltonian holds
         return move._replace(log_gain=move.log_gain + constant)
 
     def select(self, state: State, ancestors: NDArray[np.intp]) -> State:

@@ -9,13 +9,37 @@ import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
+
+from lattice.runtime.threads import resolve_threads
 
 Label = TypeVar("Label")
 Task = Callable[[], Any]
 
 IN_FLIGHT = 1024  # tasks handed over at a time
 CONNECT_SECONDS = 10
+
+
+class Means(NamedTuple):
+    """How a job is run. Only the device changes the result, and that by rounding."""
+
+    executor: futures.Executor | None
+    progress: bool | None
+    threads: int
+    task_threads: int
+    device: str
+
+    @classmethod
+    def checked(
+        cls,
+        executor: futures.Executor | None,
+        progress: bool | None,
+        threads: int | None,
+        device: str = "auto",
+    ) -> Self:
+        check_executor(executor)
+        own = resolve_threads(threads)
+        return cls(executor, progress, own, 1 if executor and threads is None else own, device)
 
 
 def completed(

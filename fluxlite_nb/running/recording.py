@@ -8,20 +8,24 @@ from numpy.typing import ArrayLike, NDArray
 
 from lattice.cells import samples_of, unpadded
 from lattice.datasets import COMPRESSED
+from lattice.resampling import normalise
 from lattice.runtime.journal import Arrays, Journal
 from lattice.runtime.tapes import Tape
 
 from ..smc.outcome import Outcome
-from ..smc.resampling import normalise
+
+
+def frame_steps(record: int, steps: int) -> NDArray[np.intp]:
+    """How many steps are done at each frame."""
+    frames = min(record, steps)
+    return -(-steps * np.arange(1, frames + 1) // max(frames, 1))
 
 
 class Film:
     """Frames at evenly spaced steps, of which the last is the result, on a journal's tapes."""
 
     def __init__(self, record: int, steps: int, chains: int, journal: Journal, prefix: str) -> None:
-        frames = min(record, steps)
-        self.steps = -(-steps * np.arange(1, frames + 1) // max(frames, 1))
-        """How many steps are done at each frame."""
+        self.steps = frame_steps(record, steps)
         self.chains, self.journal, self.prefix = chains, journal, prefix
 
     def write(self, frame: int, chain: int, shot: Arrays) -> None:

@@ -6,11 +6,13 @@ from typing import Any
 
 import xarray as xr
 
+from lattice.datasets import announced
 from lattice.mcmc.sampler import reference_from
 from lattice.runtime import journal, store
 
+from .executors import Means
 from .jobs import Job
-from .sampling import Means, perform
+from .sampling import perform
 
 
 def resume(
@@ -37,7 +39,9 @@ def resume(
     """
     given = {"target": target, "score": score, "control": control}
     means = Means.checked(executor, progress, threads, device)
-    return journal.resume(path, lambda request, kept: _go_on(request, kept, given, means))
+    return announced(
+        journal.resume(path, lambda request, kept: _go_on(request, kept, given, means))
+    )
 
 
 def repeat(
@@ -54,7 +58,8 @@ def repeat(
     if "request" not in getattr(result, "attrs", ()):
         raise ValueError("result must be a Dataset from fl.sample or lattice.reference")
     given = {"target": target, "score": score, "control": control}
-    return _go_on(result, journal.Journal(), given, Means.checked(None, progress, threads, device))
+    means = Means.checked(None, progress, threads, device)
+    return announced(_go_on(result, journal.Journal(), given, means))
 
 
 def _go_on(

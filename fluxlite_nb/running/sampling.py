@@ -3,22 +3,20 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import xarray as xr
 
+from lattice.datasets import announced
 from lattice.runtime import journal, store, streams
-from lattice.runtime.threads import Workers, resolve_threads
+from lattice.runtime.threads import Workers
 
 from ..scores.training import Untrained
 from ..settings import Settings
-from ..smc import convergence
-from ..smc.outcome import Outcome
-from ..smc.planning import FINAL, Pilot, Plan
-from . import equilibrium, executors, placement, routes
-from .following import Course, Follower
+from . import placement
+from .attempts import Attempts
+from .executors import Means
 from .jobs import Job
-from .recording import Film
 from .results import assemble
 
 
@@ -89,34 +87,14 @@ def sample(
     Returns
     -------
     xarray.Dataset
-        Always average with its `weight`. If `converged` is false, the attribute `reason` says why.
+        Always average with its `weight`. If `converged` is false, the attribute `reason` says why,
+        and so does a `lattice.ConvergenceWarning`.
     """
     job = check(target, score, locals())  # the options above, by name
     means = Means.checked(executor, progress, threads, device)
     with journal.begin(output, overwrite, job.as_dataset) as kept:
-        return perform(job, kept, means)
-
-
-class Means(NamedTuple):
-    """How a job is run. Only the device changes the result, and that by rounding."""
-
-    executor: Executor | None
-    progress: bool | None
-    threads: int
-    task_threads: int
-    device: str
-
-    @classmethod
-    def checked(
-        cls,
-        executor: Executor | None,
-        progress: bool | None,
-        threads: int | None,
-        device: str = "auto",
-    ) -> Self:
-        executors.check_executor(executor)
-        own = resolve_threads(threads)
-        return cls(executor, progress, own, 1 if executor and threads is None else own, device)
+        result = perform(job, kept, means)
+    return announced(result)
 
 
 def check(target: Any, score: Any, given: Mapping[str, Any]) -> Job:
@@ -142,56 +120,11 @@ def perform(job: Job, kept: journal.Journal, means: Means) -> xr.Dataset:
     device = placement.check_device(means.device, job, means.executor)
     if isinstance(job.score, Untrained):
         job = replace(job, score=job.score.train(means.progress, means.threads))
-    reached, last = kept.recall("attempt"), None
     with Workers(means.threads) as workers:
-        pilot = Pilot(job.settings, workers, means.progress, kept)
-        plans = routes.plans(job.target, job.score, pilot)
-        for attempt, plan in enumerate(plans):
-            if reached and attempt < reached["number"]:
-                continue
-            try:
-                course = _course(job, plan, attempt, kept.output)
-                own = placement.workers_for(job, plan, device, means.threads)
-            except (ValueError, OSError) as error:
-                if last is None:
-                    raise
-                last.faults.append(f"a stronger run does not fit, as {error}")
-                break
-            if attempt:
-                kept.keep("attempt", {"number": attempt})
-                kept.forget(f"{attempt - 1}-")
-            last = None  # its arrays make room for the next
-            with own:
-                last = _attempt(job, plan, Follower(course, kept, f"{attempt}-", own), means)
-            if not last.faults:
-                break
-    assert last is not None
-    caveats = [last.plan.path.caveat] if last.plan.path.caveat else []
-    run = assemble(last.outcome, last.plan, job.settings, caveats + last.faults)
-    run = run.assign_attrs(request=job.as_json(), device=own.device)
+        attempts = Attempts(job, kept, means._replace(device=device), workers)
+        last = attempts.until_one_passes()
+    run = assemble(last.outcome, last.plan, job.settings, last.reasons)
+    run = run.assign_attrs(
+        request=job.as_json(), device=last.device, attempts=attempts.as_json(last)
+    )
     return kept.finish(*last.film.attach(run, last.outcome))
-
-
-class Attempt(NamedTuple):
-    plan: Plan
-    outcome: Outcome
-    film: Film
-    faults: list[str]
-
-
-def _course(job: Job, plan: Plan, attempt: int, output: store.StrPath | None) -> Course:
-    """The run to make of `plan`, if there is room for it."""
-    settings, path = job.settings, plan.path
-    frames = min(job.record, path.steps)
-    job.require_room(plan.particles, path.steps, path.sites, frames, output)
-    key = int(streams.derive(settings.seed, FINAL, attempt))
-    return Course(path, key, range(settings.chains), plan.particles, settings.ess_threshold, frames)
-
-
-def _attempt(job: Job, plan: Plan, follower: Follower, means: Means) -> Attempt:
-    outcome = follower.follow(means.executor, means.task_threads, means.progress)
-    faults = convergence.faults(outcome, plan.path, job.settings)
-    if plan.path.model and not (faults or plan.path.caveat):
-        with Workers(means.threads) as cpu:  # these checks have too few particles for a card
-            faults = equilibrium.faults(plan.path.model, outcome, job.settings.seed, cpu)
-    return Attempt(plan, outcome, follower.film, faults)

@@ -7,11 +7,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import lattice
+from lattice.resampling import normalise, systematic
 from lattice.runtime.blocks import LANES, aligned, pack
 from lattice.runtime.threads import Workers
 
 from ..smc.path import Floats
-from ..smc.resampling import normalise, systematic
 from .families import FEATURES
 from .layout import AHEAD, BEHIND, TILE_SIDE
 from .patch import evaluate

@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from lattice.resampling import systematic
+
 from ..smc.path import Floats
-from ..smc.resampling import systematic
 from .denoising import checked_spins
 
 SPINS = 2**18  # that are looked at

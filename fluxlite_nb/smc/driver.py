@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import ancestors_of, effective_fraction, normalise, offspring
 from lattice.runtime import streams
 
 from ..calls import naming_step
 from .path import RESAMPLE, Descent, Floats, Move, Path, State, Swarm
-from .resampling import ancestors_of, effective_fraction, normalise, offspring
 
 
 class Cloud(NamedTuple):

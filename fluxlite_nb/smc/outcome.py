@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.jackknife import leave_one_out, widening
+from lattice import jackknife
+from lattice.resampling import normalise
 from lattice.runtime.journal import Arrays, nest, part
 
 from .driver import Cloud
 from .path import Floats, Path, Swarm
-from .resampling import normalise
 
 FEW_CHAINS = 8
 
@@ -60,7 +60,9 @@ class Outcome(NamedTuple):
         families = self.families[0]
         if families < 1.5:
             return np.inf
-        return float(np.sqrt(self.family_variance[0] / (1 - 1 / families)) * widening(families))
+        return float(
+            np.sqrt(self.family_variance[0] / (1 - 1 / families)) * jackknife.widening(families)
+        )
 
     @property
     def families(self) -> Floats:
@@ -113,23 +115,13 @@ def pooled_log_z(chain_log_z: Floats) -> Floats:
     return normalise(np.moveaxis(chain_log_z, 0, -1))[1] - np.log(len(chain_log_z))
 
 
+def chain_shares(chain_log_z: Floats) -> Floats:
+    """Each chain's share of the pooled Z, along the first axis. None is quite 0."""
+    return np.exp(normalise(chain_log_z.T)[0].T) + np.finfo(float).tiny
+
+
 def pooled_log_z_error(chain_log_z: Floats) -> Floats:
     """The jackknife error of `pooled_log_z`; NaN for one chain."""
-    chains = len(chain_log_z)
-    if chains == 1:
-        return np.full(chain_log_z.shape[1:], np.nan)
-    share = np.exp(chain_log_z - pooled_log_z(chain_log_z)) / chains
-    left_out = np.log(np.maximum(1 - share, np.finfo(float).eps))
-    return np.sqrt((chains - 1) * left_out.var(axis=0)) * widening(chains)
-
-
-def pooled_replicas(means: Floats, chain_log_z: Floats) -> Floats:
-    """The mean of the chains' `means`, weighed by Z, and then the same without each chain."""
-    share = np.exp(chain_log_z - chain_log_z.max(axis=0)) + np.finfo(float).tiny
-    return leave_one_out(share * means, share)
-
-
-def replica_error(replicas: Floats) -> Floats:
-    """The jackknife error of any function of `pooled_replicas`; NaN for one chain."""
-    chains = len(replicas) - 1
-    return np.sqrt((chains - 1) * replicas[1:].var(axis=0)) * widening(chains)
+    share = chain_shares(chain_log_z)
+    replicas = jackknife.leave_one_out(share, np.ones(share.shape))
+    return jackknife.estimate(np.log(replicas), share)[1]

@@ -12,11 +12,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from lattice.models import Model
+from lattice.resampling import Floats as Floats
 from lattice.runtime import streams
 from lattice.runtime.blocks import padded
 from lattice.runtime.threads import Workers
 
-Floats = NDArray[np.float64]
 State = dict[str, NDArray[Any]]
 """All that a path remembers between steps, as plain arrays, laid out as it likes."""
 
@@ -104,6 +104,8 @@ class Path(ABC):
     """The right answer, where the path can work it out."""
     model: Model | None = None
     """The Hamiltonian of its last law, if it has one. Checks then sweep the result."""
+    log_offset: float = 0.0
+    """By how much its log Z exceeds that of `model`."""
     packed: tuple[str, ...] = ()
     """The arrays of its state that are [block, site, lane], and live on the workers' device."""
     cost: float = 0.0

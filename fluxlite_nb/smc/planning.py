@@ -18,7 +18,7 @@ from .outcome import Outcome, collect
 from .path import Path, Swarm
 
 MARGIN = 0.6  # plans aim at this share of the tolerance, since the error is itself an estimate
-FINAL, PILOT, CHECK = range(3)
+FINAL, PILOT, CHECK, SEARCH = range(4)
 
 
 class Plan(NamedTuple):
@@ -26,6 +26,8 @@ class Plan(NamedTuple):
 
     path: Path
     particles: int
+    tentative: bool = False
+    """Whether it only shows what the pilots foresee so far, and is not to be run."""
 
 
 @dataclass

@@ -19,7 +19,7 @@ from lattice.runtime.checksums import DamagedFileError
 from lattice.runtime.progress import progress_bar
 
 from ..running import executors
-from ..running.sampling import Means
+from ..running.executors import Means
 from ..scores.training import Untrained
 from .cells import Custom, Files, Run, build_cell, check_settings
 from .combining import combine

@@ -81,21 +81,29 @@ def sweep(model: Model, spins: NDArray[Any], keys: NDArray[np.uint64], workers: 
 def prepare(model: Model) -> Clusters:
     """The tables for sweeps of `model`."""
     agreement, dtype = model.agreement, model.values.dtype
-    chance = -np.expm1(-model.beta * np.abs(agreement))
-    if model.states == 2:
-        swaps = model.values[:1] ^ model.values[1:]
-    elif (agreement < 0).any():
-        swaps = np.arange(1, 2 ** (model.states - 1).bit_length()).astype(dtype)
-    else:
-        swaps = np.zeros(1, dtype)
     return Clusters(
         edges=list_edges(model.graph),
-        threshold=by_block(np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)),
+        threshold=by_block(bond_threshold(model.beta * agreement).astype(np.uint32)),
         opposed=by_block(-(agreement < 0).astype(dtype)),
         field=model.beta * terms.field_table(model),
-        swaps=swaps,
+        swaps=pairings(model.values, agreement),
         states=model.states,
     )
+
+
+def pairings(values: NDArray[Any], agreement: NDArray[np.float64]) -> NDArray[Any]:
+    """`Clusters.swaps` for spins that take these `values`."""
+    if len(values) == 2:
+        return values[:1] ^ values[1:]
+    if (agreement < 0).any():
+        return np.arange(1, 2 ** (len(values) - 1).bit_length()).astype(values.dtype)
+    return np.zeros(1, values.dtype)
+
+
+@formula
+def bond_threshold(strength: Any) -> Any:
+    """2³² times the probability that a satisfied edge with βK = `strength` is bonded."""
+    return np.minimum(np.rint(-np.expm1(-np.abs(strength)) * 2**32), 2**32 - 1)
 
 
 def allocate(clusters: Clusters, sites: int) -> Scratch:

@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
 
+from .. import datasets
 from ..models import Model
 from ..runtime.blocks import LANES
 from ..runtime.threads import Workers
 from . import mixing, tempering, terms
 from .chains import Chains, Moves, Schedule, State
-from .gauges import Gauge
+from .gauges import Gauge, Series
 
 EFFORT = 2**35  # the cap on the pilot, and on thinning, in `Moves.work`: a minute or two of CPU
+FIRST_LOOK = 2**28  # the effort after which chains that have not mixed are searched for a cause
 LEAST_SWEEPS = 2048  # a large lattice gets this many of the cheapest sweeps, whatever the cap
 LEAST_THIN = 128  # nor does the cap hold its thinning below this, if its chains mix
 WEAKER_SHARE = 1 / 4  # of the pilot's budget, for each kind of moves but the strongest
@@ -23,6 +27,7 @@ REPLICA_SITES = 2**26  # a chain's replicas hold no more than this, unless there
 WINDOW_DRAWS = 512  # measured in each round, at most
 WINDOW_TIMES = 25  # a round must last this many autocorrelation times to have measured one
 WINDOW_R_HAT = 1.1
+KEPT_SITES = 2**22  # of the last round's draws, for the search for missed regions
 THIN_TIMES = 2  # draws this many autocorrelation times apart have a correlation near e⁻⁴
 
 
@@ -35,6 +40,10 @@ class Request(NamedTuple):
     thin: int | None
     seed: int
 
+    @property
+    def chosen(self) -> str:
+        return " ".join(name for name in ("burn_in", "thin") if getattr(self, name) is None)
+
 
 class Plan(NamedTuple):
     """With the model, all that decides the samples."""
@@ -45,6 +54,19 @@ class Plan(NamedTuple):
     seed: int
     chosen: str  # which of "burn_in" and "thin" the pilot chose
     fault: str  # what is known against the samples before they are drawn, or ""
+
+    def describe(self, model: Model, spins: NDArray[Any], series: Series) -> xr.Dataset:
+        """The Dataset of `spins` [chain, draw, site], with these settings."""
+        return datasets.from_spins(spins, model, series).assign_attrs(
+            samples=self.chains * self.schedule.draws,
+            chains=self.chains,
+            burn_in=self.schedule.burn_in,
+            thin=self.schedule.thin,
+            chosen=self.chosen,
+            rungs=self.moves.rungs,
+            local_period=self.moves.period,
+            seed=self.seed,
+        )
 
 
 def usual_chains(model: Model) -> int:
@@ -62,6 +84,7 @@ class Trial:
         self.state = State({})
         self.tau = math.inf  # in sweeps
         self.measured = False
+        self.draws = np.empty((0, model.graph.n_sites), model.values.dtype)
         # Small models are watched for longer, which is cheap and shows rarer events.
         self.window = 2 ** int(np.clip(math.log2(2**23 / self.work), 5, 10))
 
@@ -76,26 +99,40 @@ class Trial:
         if not self.state.arrays:
             self.state = chains.start(self.count)
         gauge, stride = Gauge(self.model, self.workers), max(1, self.window // WINDOW_DRAWS)
-        parts, told = [], self.state.sweeps
+        parts: list[Series] = []
+        told, kept = self.state.sweeps, []
+        every = math.ceil(
+            self.count * self.model.graph.n_sites * (self.window // stride) / KEPT_SITES
+        )
         for spins in chains.batches(
             self.state, Schedule(self.window, stride, self.window // stride)
         ):
+            done = sum(part["energy"].shape[1] for part in parts)
+            kept.append(spins[:, -done % every :: every].reshape(-1, spins.shape[2]).copy())
             parts.append(gauge.observe(spins))
             tick(self.state.sweeps - told)
             told = self.state.sweeps
         tau, spread = mixing.slowest(mixing.join(parts))
-        self.tau = tau * stride
+        self.tau, self.draws = tau * stride, np.concatenate(kept)
         self.measured = self.window >= WINDOW_TIMES * self.tau and spread <= WINDOW_R_HAT
         self.window *= 2
 
 
+def make_trials(model: Model, request: Request, workers: Workers) -> list[Trial]:
+    return [Trial(model, moves, request.seed, workers) for moves in _candidates(model)]
+
+
+def first_look(trials: list[Trial], tick: Callable[[int], object]) -> Trial:
+    """The best of the `trials` after a pilot run that is long enough for most models."""
+    return _race(trials, max(FIRST_LOOK, LEAST_SWEEPS / 2 * trials[0].work), tick)
+
+
 def make_plan(
-    model: Model, request: Request, workers: Workers, tick: Callable[[int], object]
+    trials: list[Trial], request: Request, tick: Callable[[int], object]
 ) -> tuple[Plan, State | None]:
     """The plan for a `request`, and its chains after burn-in if the pilot has run just those."""
-    trials = [Trial(model, moves, request.seed, workers) for moves in _candidates(model)]
-    chains, draws, burn_in, thin, seed = request
-    chosen = " ".join(name for name in ("burn_in", "thin") if getattr(request, name) is None)
+    model, (chains, draws, burn_in, thin, seed) = trials[0].model, request
+    chosen = request.chosen
     if burn_in is not None and thin is not None:
         schedule = Schedule(burn_in, thin, draws)
         budget = chains * schedule.sweeps * trials[0].moves.work(model) * JOB_SHARE

@@ -1,20 +1,26 @@
 """Reference samples: plan, run the chains in batches, and judge the result."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import xarray as xr
-from numpy.typing import NDArray
 
 from .. import datasets
 from ..models import Model
+from ..regions.pooling import Regions
+from ..regions.search import may_hide_regions
 from ..runtime import checks, journal, limits, store, streams
 from ..runtime.progress import progress_bar
-from ..runtime.threads import resolve_threads
-from . import mixing, placement
+from ..runtime.tapes import Tape
+from ..runtime.threads import Workers, resolve_threads
+from . import mixing, placement, regional
 from .chains import Chains, Moves, Schedule, State
 from .gauges import Gauge, Series
-from .pilot import Plan, Request, make_plan, usual_chains
+from .pilot import Plan, Request, first_look, make_plan, make_trials, usual_chains
+
+Progress = tuple[Plan, State | None, list[Series]]
+"""A plan, its chains if they have begun, and the measurements of their draws."""
 
 MAX_SWEEPS = 2**62  # a chain's sweeps are counted in 64 bits
 GRAPH_BYTES, CHAIN_BYTES, SAMPLE_BYTES = 20, 4, 200  # of memory: a site, a site of a chain, a draw
@@ -64,7 +70,8 @@ def reference(
     -------
     xarray.Dataset
         `spins`, `energy`, `magnetization` and `weight` along `chain` and `draw`, with the model
-        and the settings. If `converged` is false, the attribute `reason` says what to raise.
+        and the settings. If `converged` is false, the attribute `reason` says what to raise, and so
+        does a `ConvergenceWarning`.
     """
     request = _checked_request(model, samples, chains, burn_in, thin, rng)
     placement.check_device(device, model)
@@ -73,7 +80,8 @@ def reference(
     _require_room(model, request, output)
     threads = resolve_threads(threads)
     with journal.begin(output, overwrite, lambda: _describe(model, request)) as kept:
-        return _perform(model, request, kept, progress, threads, device)
+        result = _perform(model, request, kept, progress, threads, device)
+    return datasets.announced(result)
 
 
 def reference_from(
@@ -95,26 +103,67 @@ def _perform(
     shape = (request.chains, request.draws, model.graph.n_sites)
     spins = kept.tape("spins", shape, model.values.dtype)
     with placement.workers_for(model, request, device, threads) as workers:
-        if saved := kept.recall("chains"):
-            plan, state, parts = _restore(saved)
+        with progress_bar("pilot", progress, None) as bar:
+            saved = kept.recall("chains")
+            planned = (
+                _restore(saved) if saved else _plan(model, request, workers, progress, bar.update)
+            )
+        if isinstance(planned, Regions):
+            dataset = regional.draw(planned, request, spins, kept, progress)
         else:
-            with progress_bar("pilot", progress, None) as bar:
-                (plan, state), parts = make_plan(model, request, workers, bar.update), []
-        runner, schedule = Chains(model, plan.moves, plan.seed, workers), plan.schedule
-        state, gauge = state or runner.start(plan.chains), Gauge(model, workers)
-        with progress_bar("sweeps", progress, schedule.sweeps, done=state.sweeps) as bar:
-            for batch in runner.batches(state, schedule):
-                if batch.size:
-                    for chain, draws in enumerate(batch):
-                        spins.write((chain, schedule.drawn(state.sweeps) - len(draws)), draws)
-                    parts.append(gauge.observe(batch))
-                if kept.due():
-                    kept.keep("chains", _checkpoint(plan, state, parts))
-                bar.update(state.sweeps - bar.n)
-    dataset = assemble(model, plan, spins.array, mixing.join(parts))
+            dataset = _run_chains(model, planned, spins, kept, workers, progress)
     return kept.finish(
         dataset.assign_attrs(request=_as_json(request), device=workers.device), {"spins": spins}
     )
+
+
+def _plan(
+    model: Model,
+    request: Request,
+    workers: Workers,
+    progress: bool | None,
+    tick: Callable[[int], object],
+) -> Progress | Regions:
+    """Plan the chains; or, if their pilot run shows that they would miss a region, its leg."""
+    trials = make_trials(model, request, workers)
+    free = request.burn_in is None or request.thin is None
+    search = (
+        regional.Search(model, request, workers, progress)
+        if free and may_hide_regions(model)
+        else None
+    )
+    if search and (regions := search.first_order(stalled=not first_look(trials, tick).measured)):
+        return regions
+    plan, state = make_plan(trials, request, tick)
+    draws = next(trial.draws for trial in trials if trial.moves == plan.moves)
+    if search and (regions := search.missed(draws)):
+        return regions
+    return plan, state, []
+
+
+def _run_chains(
+    model: Model,
+    planned: Progress,
+    spins: Tape,
+    kept: journal.Journal,
+    workers: Workers,
+    progress: bool | None,
+) -> xr.Dataset:
+    plan, state, parts = planned
+    runner, schedule = Chains(model, plan.moves, plan.seed, workers), plan.schedule
+    state, gauge = state or runner.start(plan.chains), Gauge(model, workers)
+    with progress_bar("sweeps", progress, schedule.sweeps, done=state.sweeps) as bar:
+        for batch in runner.batches(state, schedule):
+            if batch.size:
+                for chain, draws in enumerate(batch):
+                    spins.write((chain, schedule.drawn(state.sweeps) - len(draws)), draws)
+                parts.append(gauge.observe(batch))
+            if kept.due():
+                kept.keep("chains", _checkpoint(plan, state, parts))
+            bar.update(state.sweeps - bar.n)
+    series = mixing.join(parts)
+    faults = [plan.fault] if plan.fault else mixing.faults(series, model.beta, schedule)
+    return datasets.with_verdict(plan.describe(model, spins.array, series), faults)
 
 
 def _checkpoint(plan: Plan, state: State, parts: list[Series]) -> dict[str, Any]:
@@ -122,7 +171,7 @@ def _checkpoint(plan: Plan, state: State, parts: list[Series]) -> dict[str, Any]
     return arrays | {"plan": json.dumps(plan), "sweeps": state.sweeps}
 
 
-def _restore(saved: journal.Arrays) -> tuple[Plan, State | None, list[Series]]:
+def _restore(saved: journal.Arrays) -> Progress:
     plan = Plan(*json.loads(str(saved["plan"])))
     plan = plan._replace(schedule=Schedule(*plan.schedule), moves=Moves(*plan.moves))
     series = journal.part(saved, "series")
@@ -146,23 +195,6 @@ def _require_room(model: Model, request: Request, output: store.StrPath | None) 
     else:
         limits.require_disk(1.3 * spins, output, what)  # both raw and compressed
         limits.require_memory(memory, what, "lower samples or chains")
-
-
-def assemble(model: Model, plan: Plan, spins: NDArray[Any], series: Series) -> xr.Dataset:
-    """The Dataset of `spins` [chain, draw, site], with its settings and its verdict."""
-    burn_in, thin, draws = plan.schedule
-    dataset = datasets.from_spins(spins, model, series).assign_attrs(
-        samples=plan.chains * draws,
-        chains=plan.chains,
-        burn_in=burn_in,
-        thin=thin,
-        chosen=plan.chosen,
-        rungs=plan.moves.rungs,
-        local_period=plan.moves.period,
-        seed=plan.seed,
-    )
-    faults = [plan.fault] if plan.fault else mixing.faults(series, model.beta, plan.schedule)
-    return datasets.with_verdict(dataset, faults)
 
 
 def _checked_request(

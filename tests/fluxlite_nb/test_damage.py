@@ -120,7 +120,7 @@ def test_a_lost_file_does_not_pass_an_older_result_off_as_the_new(lost, tmp_path
     path = tmp_path / "run.nc"
     small.reference(output=path)
     with monkeypatch.context() as patch:
-        patch.setattr(journal.FileJournal, "publish", lambda _: None)
+        patch.setattr(journal.FileJournal, "publish", lambda _: {"converged": True})
         JOBS["run"](output=path, overwrite=True)
     (store.workshop(path) / lost).unlink()
     if lost == store.REQUEST:

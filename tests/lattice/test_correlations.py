@@ -62,7 +62,9 @@ def test_large_lattices_in_files_do_not_overflow(tmp_path):
         tmp_path / "up.nc"
     )
     with xr.open_dataset(tmp_path / "up.nc") as result:
-        assert lattice.structure_factor(result)[:, 0, 0].values == pytest.approx([600**2, 0])
+        assert lattice.structure_factor(result)[:, 0, 0].values == pytest.approx(
+            [600**2, 0.8 / 600**2]
+        )
         assert not result.spins.variable._in_memory
 
 

@@ -136,3 +136,21 @@ def test_other_objects_are_refused():
         lattice.summary(ISING)
     with pytest.raises(ValueError, match="no samples"):
         lattice.summary(xr.Dataset())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lattice.Potts(lattice.square(3, 5), 5, 2, coupling=-1),  # too cold to show an excitation
+        lattice.Ising(lattice.square(4), 1e6, field=1e-7),  # Var e is 10⁻¹⁵ of e²
+        lattice.Ising(lattice.square(4), 0.3, field=1e9),
+    ],
+    ids=str,
+)
+def test_a_frozen_model_keeps_an_error_that_covers_it(model):
+    states, p = truth.all_states(model), truth.probabilities(model)
+    energy = model.beta * truth.energies(model, states)
+    exact = p @ (energy - p @ (energy - energy.min()) - energy.min()) ** 2 / model.graph.n_sites
+    mean, error = mean_and_error(lattice.reference(model, 4000, rng=0), "specific_heat")
+    assert 0 < error < 0.01
+    assert abs(mean - exact) < 3 * error

@@ -59,6 +59,7 @@ class DiffusionPath(Path):
         self.sites, self.model = self.walker.sites, self.walker.model
         self.normalised = self.walker.normalised and self.rule.weighted
         self.caveat = self.rule.caveat or self.walker.caveat
+        self.log_offset = self.walker.constant
         self.packed, self.cost = self.walker.packed, self.steps * self.walker.cost
 
     @abstractmethod

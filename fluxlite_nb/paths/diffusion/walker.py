@@ -66,6 +66,8 @@ class Walker(ABC):
     caveat: str | None = None
     limits: Limits = Limits()
     model: Model | None = None
+    constant: float = 0.0
+    """The part of the reward that `model` does not hold."""
     packed: tuple[str, ...] = ()
     cost: float = 0.0
     """As in `Path`, but of one step."""

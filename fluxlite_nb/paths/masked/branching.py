@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import normalise
 from lattice.runtime import streams
 
 from ...smc.path import RESAMPLE, Descent, Floats, Move, State, Swarm
-from ...smc.resampling import normalise
 from .children import Children, Indices, Outlook, branch
 from .law import Tokens
 from .path import Ordered

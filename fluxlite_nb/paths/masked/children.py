@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import normalise
 from lattice.runtime import streams
 
 from ...calls import naming_step
 from ...kernels.selection import select
 from ...scores.external import SHORTLIST
 from ...smc.path import Floats, State, Swarm
-from ...smc.resampling import normalise
 from .law import MaskedLaw, Tokens
 
 LEAST_PRIORITY = 1e-200  # so that nothing possible is left out while there is room

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import effective_fraction, normalise
 from lattice.runtime import streams
 
 from ...kernels import categorical
 from ...smc.path import Floats
-from ...smc.resampling import effective_fraction, normalise
 from ...targets.guesses import ROUNDING, probe
 from ...targets.rewards import Reward
 from .law import MaskedLaw, Tokens

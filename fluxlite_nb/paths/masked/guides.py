@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import normalise
 from lattice.runtime import streams
 
 from ...calls import naming_step
 from ...smc.path import Floats
-from ...smc.resampling import normalise
 from .cross_entropy import ROUNDS, Surrogate
 from .law import MaskedLaw
 

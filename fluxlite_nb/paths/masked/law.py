@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import normalise
 from lattice.runtime import streams
 from lattice.runtime.blocks import LANES
 
@@ -13,7 +14,6 @@ from ...calls import distinct_batches
 from ...kernels import categorical
 from ...scores.products import factors_of
 from ...smc.path import COMPLETE, Floats, Swarm
-from ...smc.resampling import normalise
 from ...targets.guesses import ROUNDING, site_terms
 from ...targets.rewards import soften
 from ...targets.tilt import Tilt

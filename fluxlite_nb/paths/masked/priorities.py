@@ -7,8 +7,9 @@ others are. No guess can bias the weights.
 import numpy as np
 from numpy.typing import NDArray
 
+from lattice.resampling import normalise
+
 from ...smc.path import Floats
-from ...smc.resampling import normalise
 from .children import Children
 
 # The parts of the mixture. Tables have theirs each, up to MOST_TABLES times that in all.

@@ -10,16 +10,14 @@ from numpy.typing import NDArray
 
 from lattice import datasets, observables
 from lattice.models import Model
+from lattice.resampling import effective_fraction, normalise
 from lattice.runtime.blocks import pack, unpack
 
 from ...kernels.measures import measure
 from ...kernels.noise import random_spins
-from ...smc.outcome import pooled_replicas, replica_error
+from ...smc.outcome import chain_shares
 from ...smc.path import START, SWEEP, Floats, Move, Path, State, Swarm
-from ...smc.resampling import effective_fraction, normalise
 from .moves import Moves
-
-MOMENTS = ("e", "e2", "m", "abs_m", "m2", "m4")
 
 
 class Start(NamedTuple):
@@ -88,8 +86,10 @@ class TemperaturePath(Path):
             notes["variance"] = (excess**2).mean(axis=1)
             notes["lag_covariance"] = (excess * before).mean(axis=1)
             state["excess"] = excess.ravel()
-        observed = observables.powers(state["energies"], state["magnetizations"], self.sites)
-        return Move(state, gain, notes, observed)
+        energy, order = (
+            state[name].reshape(swarm.shape) for name in ("energies", "magnetizations")
+        )
+        return Move(state, gain, notes, observed(energy, order, self.sites))
 
     def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
         return unpack(state["spins"], swarm.size)
@@ -98,18 +98,36 @@ class TemperaturePath(Path):
         return datasets.from_spins(values, self.model)
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
-        beta = self.betas[self.stops[1:]]
-        moments = {name: pooled_replicas(history[name], history["log_z"]) for name in MOMENTS}
-        found = observables.from_moments(moments, beta, self.sites)
-        found["energy"] = self.sites * moments["e"]
-        variables = {"path_beta": ("step", beta), "path_sweeps": ("step", self.stops[1:])}
-        for name, replicas in found.items():
-            variables[f"path_{name}"] = ("step", replicas[0])
-            variables[f"path_{name}_error"] = ("step", replica_error(replicas))
-        attrs = {"path": "temperature", "moves": self.moves.name, "sweeps": len(self.betas) - 1}
-        # Steered or not, a run has the same variables, so that the two can be set side by side.
-        theta = (("chain", "step", "basis"), np.zeros((*history["log_z"].shape, 1)))
-        return xr.Dataset({**variables, "theta": theta}, {"basis": ["energy"]}, attrs)
+        sweeps = self.stops[1:]
+        report = curves(self.model, self.betas[sweeps], sweeps, history)
+        return report.assign_attrs(moves=self.moves.name)
+
+
+def observed(energy: Floats, magnetization: Floats, sites: int) -> State:
+    """What `curves` needs the history to keep the means of, from totals [chain, particle]."""
+    particles = np.full(energy.shape, float(energy.shape[1]))
+    return observables.powers(energy, magnetization, sites) | {"particles": particles}
+
+
+def curves(
+    model: Model, beta: Floats, sweeps: Any, history: Mapping[str, Floats], gap: float = 0.0
+) -> xr.Dataset:
+    """The observables at each `beta`, with the errors that `lattice.summary` would give them."""
+    sites, share = model.graph.n_sites, chain_shares(history["log_z"])
+    samples = 1 / np.sum(share**2 / (history["ess"] * history["particles"]), axis=0)
+    scale = observables.Scale(sites, beta, samples, observables.largest_flip(model), gap)
+    found = observables.estimates(
+        {name: history[name] for name in observables.MOMENTS}, share, scale
+    )
+    found["energy"] = sites * found["energy_per_site"][0], sites * found["energy_per_site"][1]
+    variables: dict[str, Any] = {"path_beta": ("step", beta), "path_sweeps": ("step", sweeps)}
+    for name, (value, error) in found.items():
+        variables |= {f"path_{name}": ("step", value), f"path_{name}_error": ("step", error)}
+    # Steered or not, a run has the same variables, so that the two can be set side by side.
+    variables["theta"] = (("chain", "step", "basis"), np.zeros((*share.shape, 1)))
+    return xr.Dataset(
+        variables, {"basis": ["energy"]}, {"path": "temperature", "sweeps": int(sweeps[-1])}
+    )
 
 
 def excess_of(gain: Floats) -> Floats:

@@ -129,8 +129,8 @@ class LocalMoves(Moves):
     ) -> None:
         """Wolff's move, from each particle's number of random `seeds`, in place."""
         graph = self.model.graph
-        chance = -np.expm1(-2 * beta * self.model.coupling.reshape(-1))
-        threshold = np.minimum(np.rint(chance * 2**32), 2**32 - 1).astype(np.uint32)
+        strength = beta * self.model.agreement.reshape(-1)
+        threshold = clusters.bond_threshold(strength).astype(np.uint32)
         tables = graph.edges, graph.adjacency, self.terms.degree, threshold
         how = wolff.Wolff(*tables, pack(seeds, np.int32), streams.pack_keys(keys))
         workers.launch(wolff.flip_clusters, len(spins), spins.shape[1] * LANES // 4, spins, how)

@@ -1,40 +1,45 @@
 """Plans the moves, schedule, sweeps and particles of the temperature path."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 from lattice.models import Model
+from lattice.regions.pooling import most_work
+from lattice.regions.search import temperatures
 
 from ...settings import Settings
 from ...smc.planning import MARGIN, Pilot, Plan
 from .annealing import Start
 from .moves import ClusterMoves, LocalMoves
-from .survey import FARTHEST, Survey, first_knots
+from .survey import FARTHEST, SEGMENTS, Survey
 
 STEPS = 64
 FIRST_SWEEPS = 64
 FEWEST_PARTICLES, FEWEST_IN_CHAIN, AMPLE_PARTICLES = 512, 32, 4096
 LEAST_VARIANCE, MOST_VARIANCE = 0.5, 4.0  # of a particle's log-weight over the whole path
+POTTS_VARIANCE = 1.5  # the most for three states or more, whose weak transitions give heavy tails
 MOST_BYTES = 2**29  # of particles that the user did not ask for
 EFFORTS = (1, 3, 9, 27, 81)
 # Work is in the nominal nanoseconds of `Moves.cost`.
 FREE_WORK = 2e9  # a run that needs less gets this much: nobody waits for it
-WORK_A_SITE, WORK_CAPS = 3e8, (6e10, 1e13)
 
 
 def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> Iterator[Plan]:
     """Runs that anneal to `model` from β = 0, or from `start`, each stronger than the last."""
+    return _plans(model, _first_guess(model, pilot.settings, start), pilot)  # refuses at once
+
+
+def _plans(model: Model, best: Survey, pilot: Pilot) -> Iterator[Plan]:
     settings = pilot.settings
-    best = _first_guess(model, settings, start)
     if settings.steps and settings.particles:
         yield Plan(best.path(settings.steps, settings.steps), settings.particles)
         return
-    best = _explore(best, pilot)
+    best = yield from _explore(best, pilot)
     clusters = ClusterMoves(model)
     free = settings.moves is None and settings.control != "vcg"
     if free and clusters.cost * best.least_friction < best.price:
-        best = _explore(Survey(clusters, best.knots, best.initial), pilot, rival=best)
+        best = yield from _explore(Survey(clusters, best.knots, best.initial), pilot, rival=best)
     done = 0
     for effort in EFFORTS:
         sweeps, particles = _size(best, settings, effort)
@@ -46,7 +51,8 @@ def plan_temperature(model: Any, pilot: Pilot, start: Start | None = None) -> It
 def _first_guess(model: Any, settings: Settings, start: Start | None) -> Survey:
     """The way to go that the settings ask for, before any pilot."""
     _check(model, settings)
-    knots, initial = first_knots(model, start.beta if start else 0), start.spins if start else None
+    knots = temperatures(model, SEGMENTS, start.beta if start else 0)
+    initial = start.spins if start else None
     if settings.moves == "cluster":
         return Survey(ClusterMoves(model), knots, initial)
     moves, auto = LocalMoves(model), settings.control == "auto"
@@ -70,23 +76,26 @@ def _check(model: Any, settings: Settings) -> None:
         raise ValueError("control='vcg' steers single flips: use moves='local', or control='pr'")
 
 
-def _explore(survey: Survey, pilot: Pilot, rival: Survey | None = None) -> Survey:
+def _explore(
+    survey: Survey, pilot: Pilot, rival: Survey | None = None
+) -> Generator[Plan, None, Survey]:
     """Run ever longer pilots, until the run can be foreseen or `rival` proves the cheaper."""
     sweeps = FIRST_SWEEPS
     while True:
         first, survey = not survey.sweeps, survey.refined(sweeps, pilot)
         if rival and survey.price > rival.price:
             return rival
-        enough = _size(survey, pilot.settings)[0] / FARTHEST
-        if not first and sweeps >= enough:
+        foreseen, particles = _size(survey, pilot.settings)
+        if not first and sweeps >= foreseen / FARTHEST:
             return survey
-        sweeps = int(min(4 * sweeps, max(sweeps, 1.5 * enough)))
+        yield Plan(survey.path(foreseen, STEPS), particles, tentative=True)
+        sweeps = int(min(4 * sweeps, max(sweeps, 1.5 * foreseen / FARTHEST)))
 
 
 def _size(survey: Survey, settings: Settings, effort: float = 1) -> tuple[int, int]:
     """The sweeps, and the particles in a chain, for `effort` times what the tolerance needs."""
     sites, steps = survey.moves.model.graph.n_sites, settings.steps or STEPS
-    free, most = (work / (survey.cost * settings.chains) for work in (FREE_WORK, _most_work(sites)))
+    free, most = (work / (survey.cost * settings.chains) for work in (FREE_WORK, most_work(sites)))
     allowed = settings.chains * (MARGIN * settings.tolerance) ** 2  # Var(w)/E(w)², a particle
     ideal = max(steps, survey.friction / LEAST_VARIANCE)  # beyond this, particles help more
     particles = settings.particles
@@ -99,6 +108,7 @@ def _size(survey: Survey, settings: Settings, effort: float = 1) -> tuple[int, i
         fewest = max(FEWEST_IN_CHAIN, FEWEST_PARTICLES / settings.chains)
         particles = math.ceil(max(fewest, min(wanted, room)))
     variance = _log_variance(particles * allowed, settings.ess_threshold)
+    variance = min(variance, MOST_VARIANCE if survey.moves.model.states == 2 else POTTS_VARIANCE)
     sweeps = max(survey.friction_at(variance) / variance, min(ideal, free / particles), steps)
     return int(max(steps, min(effort * sweeps, most / particles))), particles
 
@@ -110,8 +120,4 @@ def _log_variance(relative: float, threshold: float) -> float:
     """
     share = min(max(threshold, 1e-9), 0.5)
     rounds, rest = divmod(relative, 1 / share - 1)
-    return min(-rounds * math.log(share) + math.log1p(rest), MOST_VARIANCE)
-
-
-def _most_work(sites: int) -> float:
-    return min(max(WORK_A_SITE * sites, WORK_CAPS[0]), WORK_CAPS[1])
+    return -rounds * math.log(share) + math.log1p(rest)

@@ -7,8 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.models import Model
-
 from ...smc.path import Floats
 from ...smc.planning import Pilot
 from .annealing import TemperaturePath
@@ -106,14 +104,6 @@ class Survey:
         knots = np.interp(np.linspace(0, reach[-1], SEGMENTS + 1), reach, self.knots)
         friction = self.sweeps / SEGMENTS * (variance / shares).sum()
         return replace(self, knots=knots, friction=friction, cost=cost @ shares)
-
-
-def first_knots(model: Model, beta: float) -> Floats:
-    """From `beta` to the model's own: evenly while every term is hot, then geometrically."""
-    scale = max(np.abs(model.coupling).max(initial=0), np.abs(model.field).max()) or 1.0
-    first, last = np.arcsinh([scale * beta, scale * model.beta])
-    knots = np.sinh(np.linspace(first, last, SEGMENTS + 1))
-    return np.array([beta, *knots[1:-1] / scale, model.beta])
 
 
 def _variance(history: History) -> Floats:

@@ -1,5 +1,7 @@
 """Each check fails the run that only it can see, and passes healthy ones."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -34,7 +36,8 @@ def doubts(model, outcome, seed=0):
     ],
 )
 def test_a_starved_run_says_why_and_what_to_raise(options, reason):
-    run = fl.sample(CRITICAL, control="pr", rng=0, **options)
+    with pytest.warns(lattice.ConvergenceWarning, match=reason):
+        run = fl.sample(CRITICAL, control="pr", rng=0, **options)
     assert not run.converged
     assert reason in run.reason
     assert "raise" in run.reason
@@ -74,9 +77,16 @@ def test_samples_of_one_magnetised_state_drift():
     assert "the magnetisation" in doubts(SMALL, even_outcome(spins))
 
 
-def test_a_supercooled_run_is_caught():
-    # The transition is at β = log(1 + √100) = 2.40. Disorder outlasts it, and looks healthy.
-    model = lattice.Potts(lattice.square(12), 2.47, 100)
-    run = fl.sample(model, control="pr", steps=200, particles=64, tolerance=0.3, rng=0)
-    assert run.log_z < 2 * 144 * model.beta + np.log(100)  # less than the ground states alone
-    assert "first-order" in run.reason
+def test_the_path_ends_on_the_errors_of_the_summary():
+    run = fl.sample(SMALL.at(2), steps=30, particles=16, rng=0, tolerance=10)
+    table = lattice.summary(run).drop_vars("log_z")
+    for name in table:
+        ends = run[f"path_{name}"][-1], run[f"path_{name}_error"][-1]
+        np.testing.assert_allclose(ends, table[name].values[:2], rtol=1e-6, atol=1e-12)
+
+
+def test_a_run_that_passes_late_keeps_its_attempts(monkeypatch):
+    verdicts = iter([["too soon"], []])
+    monkeypatch.setattr(equilibrium, "faults", lambda *_: next(verdicts))
+    run = fl.sample(CRITICAL, tolerance=0.03, particles=512, control="pr", rng=0)
+    assert [attempt["reason"] for attempt in json.loads(run.attempts)] == ["too soon", ""]

@@ -4,7 +4,7 @@ import pytest
 from fluxlite_nb.smc import driver
 from fluxlite_nb.smc.outcome import collect
 from fluxlite_nb.smc.path import Move, Path, Swarm
-from fluxlite_nb.smc.resampling import normalise, systematic
+from lattice.resampling import normalise, systematic
 from lattice.runtime import streams
 from lattice.runtime.threads import Workers
 

@@ -153,7 +153,7 @@ def test_an_interrupted_sweep_keeps_its_finished_cells(tmp_path):
 def test_large_variables_stay_in_the_cells_files(tmp_path, monkeypatch):
     monkeypatch.setattr(combining, "MOST_BYTES", 1000)
     swept = fl.sweep({"beta": [0.1, 0.2]}, **FIXED, output=tmp_path)
-    assert swept.left_in_cells == "spins"
+    assert swept.left_in_cells == "attempts spins"
     assert "spins" in xr.load_dataset(tmp_path / "cells" / f"{swept.cell.item(1)}.nc")
 
 

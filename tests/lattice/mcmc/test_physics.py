@@ -84,13 +84,13 @@ def test_models_that_stall_clusters_match_the_transfer_matrix(model):
 def test_both_phases_of_a_first_order_transition_get_their_weight():
     # On a large torus each of the 10 ordered phases weighs as much as the disordered one. On this
     # one the peaks still overlap, which lowers the share below the middle energy.
-    result = lattice.reference(Potts(lattice.square(12), FIRST_ORDER, 10), 400, rng=0, threads=1)
+    result = lattice.reference(Potts(lattice.square(12), FIRST_ORDER, 10), 4000, rng=0, threads=1)
     assert result.converged, result.reason
     energy = result.energy.values / 144
     latent, middle = 0.696, -(1 + 1 / math.sqrt(10))  # Baxter's values for the infinite lattice
     assert (energy < middle - latent / 2).any(axis=1).all()
     assert (energy > middle + latent / 2).any(axis=1).all()
-    assert 0.7 < np.mean(energy < middle) < 10 / 11 + 4 * math.sqrt(10 / 121 / 400)
+    assert 0.7 < np.mean(energy < middle) < 10 / 11 + 4 * math.sqrt(10 / 121 / 4000)
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ def test_starved_runs_say_what_to_raise(model, settings, reason):
 
 def test_the_pilot_stops_at_its_cap_unless_burn_in_lifts_it(monkeypatch):
     monkeypatch.setattr(pilot, "EFFORT", 2**20)
+    monkeypatch.setattr("lattice.mcmc.sampler.may_hide_regions", lambda _: False)
     model = Potts(lattice.square(10), math.log(1 + math.sqrt(10)), 10)
     capped = lattice.reference(model, 16, rng=0)
     assert not capped.converged

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .path import Floats
+Floats = NDArray[np.float64]
 
 
 def normalise(log_weight: Floats) -> tuple[Floats, Floats]:
@@ -18,13 +18,18 @@ def normalise(log_weight: Floats) -> tuple[Floats, Floats]:
     return shifted - log_total, (top + log_total)[..., 0]
 
 
+def evened(log_weight: Floats) -> Floats:
+    """Equal weights for those in each row that have any, or else for all."""
+    return np.exp(normalise(np.where(log_weight > -np.inf, 0, log_weight))[0])
+
+
 def effective_fraction(weight: Floats) -> Floats:
     """ESS/N of weights that sum to 1."""
     return np.minimum(1 / (weight.shape[-1] * np.square(weight).sum(axis=-1)), 1)
 
 
 def offspring(weight: Floats, offset: float | Floats, draws: int) -> NDArray[np.intp]:
-    """How many teeth fall on each particle, of a comb of `draws` shifted by `offset` in [0, 1)."""
+    """Each particle's copies under systematic resampling of `draws`, at the `offset` in [0, 1)."""
     cumulative = np.cumsum(weight, axis=-1)
     total = cumulative[..., -1:]
     below = np.ceil(cumulative * (draws / total) - np.asarray(offset)[..., None])

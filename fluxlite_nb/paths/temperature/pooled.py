@@ -1,0 +1,67 @@
+"""The temperature path of a model whose regions are weighed apart."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from lattice.regions.pooling import Regions
+from lattice.regions.weighing import Pooled
+from lattice.resampling import Floats, normalise
+
+from ...smc.path import Move, Path, State, Swarm
+from .annealing import curves, observed
+
+UNDERFLOW = 1000.0  # a log-weight so far below its chain's is a weight of 0, but can be undone
+
+
+@dataclass
+class PooledPath(Path):
+    """Presents the legs' particles to the driver in the order of β, though some legs ran backwards.
+
+    It must not be resampled. Its state is the step that it has reached.
+    """
+
+    regions: Regions
+    pooled: Pooled
+    samples: Callable[[NDArray[Any]], xr.Dataset]
+    """Serves as `describe`."""
+    log_offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.model, self.steps = self.regions.model, len(self.regions.betas)
+        self.sites, given = self.model.graph.n_sites, self.pooled.log_weight
+        total = np.nan_to_num(normalise(given.reshape(self.steps, -1))[1], neginf=0)
+        lowest = total[:, None, None] - UNDERFLOW
+        self.particles, self.count = given.shape[2], 1 + self.regions.count
+        log_weight = np.maximum(given, lowest) + np.log(self.particles) + self.log_offset
+        self._gains = np.diff(log_weight, axis=0, prepend=0)
+
+    def start(self, swarm: Swarm) -> Move:
+        return Move({}, np.zeros(swarm.size))
+
+    def advance(self, state: State, step: int, weight: Floats, swarm: Swarm) -> Move:
+        pooled = self.pooled
+        means = observed(pooled.energy[step], pooled.magnetization[step], self.sites)
+        variance = np.full(len(weight), pooled.variance)
+        notes = {"family_variance": variance, "least_variance": variance}
+        return Move({"step": np.array(step)}, self._gains[step].ravel(), notes, means)
+
+    def faults(self, history: Mapping[str, NDArray[Any]]) -> list[str]:
+        return self.pooled.faults
+
+    def values(self, state: State, swarm: Swarm) -> NDArray[Any]:
+        return self.pooled.spins[int(state["step"])].reshape(swarm.size, -1)
+
+    def describe(self, values: NDArray[Any]) -> xr.Dataset:
+        return self.samples(values)
+
+    def report(self, history: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+        regions = self.regions
+        report = curves(regions.model, regions.betas, self.pooled.sweeps, history, regions.gap)
+        return report.assign_attrs(
+            moves="local and cluster", regions=self.count, energy_gap=regions.gap
+        )

@@ -1,0 +1,96 @@
+"""References of a model in which Markov chains would miss a region, or stay in it."""
+
+import math
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from .. import datasets
+from ..models import Model
+from ..regions import search, weighing
+from ..regions.draws import POPULATIONS, Draws, populations
+from ..regions.pooling import Regions
+from ..regions.sweeps import Sweeper
+from ..regions.terms import States, as_states
+from ..resampling import normalise
+from ..runtime import streams
+from ..runtime.journal import Journal
+from ..runtime.progress import progress_bar
+from ..runtime.tapes import Tape
+from ..runtime.threads import Workers
+from .chains import Moves, Schedule
+from .pilot import Plan, Request
+
+SEARCH = 2**63 + 2  # labels these random streams, beside the chains' own
+GLANCE = 1e9  # nominal nanoseconds for pilot runs of the regions, where nothing is suspected
+ERRORS = (0.02, 0.05)  # bounds on the error of log Z to plan for, which is else that of the draws
+MOST_SPREAD = 0.5  # of log Z between populations; each counts alike, which beyond this would bias
+
+
+class Search:
+    """Each method gives the legs of the regions that it finds, if it finds any."""
+
+    def __init__(
+        self, model: Model, request: Request, workers: Workers, progress: bool | None
+    ) -> None:
+        self.progress = progress
+        self.sweeper, self.key = Sweeper(model, workers), streams.derive(request.seed, SEARCH)
+        error = np.clip((request.chains * request.draws) ** -0.5, *ERRORS)
+        count = request.chains * populations(request.chains)  # each normalises its own weights
+        self.request = weighing.Request(count, error * math.sqrt(POPULATIONS / count))
+
+    def first_order(self, stalled: bool) -> Regions | None:
+        """Look for hysteresis. On a large lattice that pays only if chains have `stalled`."""
+        model = self.sweeper.model
+        if not stalled and model.graph.n_sites > search.LARGE:
+            return None
+        suspects = search.hysteresis(self.sweeper, streams.derive(self.key, 0))
+        if not len(suspects) and not (stalled and model.states > 2):
+            return None  # with two states, tempering is the better bet
+        regions = self._plan(suspects, 1, math.inf if len(suspects) else GLANCE)
+        return regions if regions.count and not regions.fault else None
+
+    def missed(self, draws: NDArray[np.integer]) -> Regions | None:
+        """Look for what these `draws` [draw, site] have missed."""
+        states, key = as_states(draws), streams.derive(self.key, 2)
+        suspects = search.missed(self.sweeper, states, np.ones(len(draws)), key).suspects
+        regions = self._plan(suspects, 3, math.inf) if len(suspects) else None
+        return regions if regions and regions.confirmed else None
+
+    def _plan(self, suspects: States, label: int, budget: float) -> Regions:
+        key = streams.derive(self.key, label)
+        return Regions(self.sweeper, suspects, self.request, key, self.progress, budget)
+
+
+def draw(
+    regions: Regions, request: Request, spins: Tape, journal: Journal, progress: bool | None
+) -> xr.Dataset:
+    """The reference that `request` asks for, whose samples are written to `spins`."""
+    model, (chains, count) = regions.model, request[:2]
+    for pooled in regions.attempts((), journal):
+        legs = 1 + regions.count
+        log_z = normalise(pooled.log_weight[0])[1]
+        spread = np.std(log_z)
+        faults = pooled.faults + [f"the regions' Z is uncertain by {spread:.2g} in each chain"] * (
+            not spread < MOST_SPREAD
+        )
+        if not faults:
+            break
+    sweeper, samples = regions.sweeper, chains * count
+    draws = Draws(sweeper, pooled, streams.derive(regions.key, 3))
+    thin = request.thin or draws.thin(regions.budget / (samples * sweeper.cost(search.PERIOD)))
+    series = {name: np.empty((chains, count)) for name in ("energy", "magnetization")}
+    with progress_bar("draws", progress, samples) as bar:
+        for chain, first, batch in draws.batches(chains, count, thin):
+            spins.write((chain, first), batch)
+            grids = batch.reshape(-1, *model.graph.shape)
+            for name, values in series.items():
+                values[chain, first : first + len(batch)] = getattr(model, name)(grids)
+            bar.update(len(batch))
+    schedule = Schedule(int(pooled.sweeps[-1]), thin, count)
+    plan = Plan(chains, schedule, Moves(), request.seed, request.chosen, "")
+    dataset = plan.describe(model, spins.array, series).assign_attrs(
+        regions=legs, populations=populations(chains), energy_gap=draws.gap(samples)
+    )
+    return datasets.with_verdict(dataset, faults)

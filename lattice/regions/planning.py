@@ -1,0 +1,247 @@
+"""Gives each suspect a leg, lengthens the legs until their weights are even, and looks for more."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..resampling import Floats, normalise, systematic
+from ..runtime import streams
+from ..runtime.blocks import LANES
+from ..runtime.progress import progress_bar
+from . import search
+from .legs import HOT, NO_STOP, Atlas, Leg, travel
+from .pilots import NEGLIGIBLE, Pilot, Survey
+from .sweeps import Sweeper
+from .terms import States
+
+MOST_LEGS = 32
+UNUSUAL = 0.05  # in place of `search.RARE`: a leg keeps to one valley, so less marks another
+PROMISING = 1e-3
+MOST_MISSES = 5  # suspects in a row that prove needless, after which the search ends
+# Pilots grow until the variance of their log-weights is so low: the second figure once they cost
+# `DEAR` nanoseconds. 64 particles then give a region's log Z to about 0.3, or to 0.6.
+SETTLED, DEAR = (2.0, 5.0), 1e9
+PATIENCE = 0.03  # of the dearest pilot, after which a leg that has shown no weight is dropped
+MOST_STRAYS = 0.2  # of a pilot's particles outside the walls, before it is run again
+GROWTH = 4  # of a leg's sweeps from one pilot to the next, at most
+EVEN_SHARE = 0.12  # of the sweeps, for the slow modes that a pilot does not see
+FIRST_WORK = 1e7  # nominal nanoseconds; a shorter pilot would be mostly Python
+PILOT_PARTICLES = (64, 256)
+PILOT_TERMS = 2**17  # terms × particles, within those bounds
+
+
+class Budget(NamedTuple):
+    """For pilot runs, in nominal nanoseconds."""
+
+    most: float
+    glance: float
+    """All that is spent unless a leg besides the hot one shows a `PROMISING` share of Z."""
+
+
+class Course(NamedTuple):
+    """A leg as far as it has a region, and what its pilot promises."""
+
+    leg: Leg
+    variance: float
+    """Of its log-weights, where that matters most."""
+    importance: Floats
+    """[stop]"""
+    share: float
+    """Of the target's Z."""
+    kept: float
+    """The share of its particles that are in its region at the target."""
+
+
+class Plan(NamedTuple):
+    courses: dict[int, Course]
+    """By region."""
+    atlas: Atlas
+    fault: str
+    """Why regions may still be missing, if they may."""
+
+
+class Planner:
+    """Plans the legs of one connected model, for the β in `stops`, of which some are `wanted`."""
+
+    def __init__(
+        self, sweeper: Sweeper, stops: Floats, wanted: NDArray[np.bool_], key: Any
+    ) -> None:
+        self.sweeper, self.stops, self.wanted = sweeper, stops, wanted
+        self.keys = (streams.derive(key, label) for label in itertools.count())
+        blocks = np.clip(PILOT_TERMS // max(len(sweeper.terms.pairs), 1), *PILOT_PARTICLES) // LANES
+        self.particles, self.work = int(blocks) * LANES, 0.0
+        self.pilots: list[Pilot] = []
+        self.negligible: list[search.Profile] = []
+        self.stalls = 0
+        self.progress: bool | None = False
+        self.confirmed = False
+        """Whether any suspect's region has held weight, whichever leg weighs it."""
+
+    def plan(self, suspects: States, budget: Budget, progress: bool | None) -> Plan:
+        """Add the first of any `suspects`, and all else that a search then finds."""
+        waiting, self.progress = list(suspects[:1]), progress
+        if not self.pilots:
+            self.pilots.append(self._first_pilot(Leg.hot(self.stops)))
+            if search.may_hide_regions(self.sweeper.model):
+                waiting += list(search.lowest(self.sweeper, next(self.keys)))
+        misses, fault = 0, ""
+        while True:
+            legs = len(self.pilots)
+            survey, stalled = self._try(waiting.pop(0), budget) if waiting else self._settle(budget)
+            misses = 0 if len(self.pilots) > legs else misses + 1
+            if self._spent(survey, budget):
+                fault = "the pilot runs of the regions reached their cap"
+            elif not waiting and misses < MOST_MISSES:
+                waiting = list((stalled if len(stalled) else self._search(survey))[:1])
+            if waiting and len(self.pilots) >= MOST_LEGS:
+                fault = f"cooling misses more than {MOST_LEGS} regions"
+            if fault or not waiting:
+                regions = np.flatnonzero(survey.reach.any(axis=1)).tolist()
+                courses = {k: self._course(k, survey) for k in regions}
+                if not courses:
+                    return Plan({HOT: self._whole_way()}, Atlas(), fault)
+                return Plan(courses, survey.atlas, fault)
+
+    def _try(self, suspect: States, budget: Budget) -> tuple[Survey, States]:
+        """Give `suspect` a leg, which stays if it is needed. See `_settle`."""
+        legs = len(self.pilots)
+        for anchor in search.anchors(self.sweeper, suspect, next(self.keys)):
+            self.pilots.append(self._first_pilot(Leg.released(self.sweeper, anchor, self.stops)))
+            survey, stalled = self._settle(budget)
+            if len(self.pilots) > legs or self._spent(survey, budget):
+                break
+        return survey, stalled
+
+    def _spent(self, survey: Survey, budget: Budget) -> bool:
+        promising = survey.share[1:].max(initial=0) > PROMISING
+        return self.work > (budget.most if promising else budget.glance)
+
+    def _first_pilot(self, leg: Leg) -> Pilot:
+        """A leg's first run knows no walls."""
+        sweeps = np.clip(FIRST_WORK / (self.particles * leg.cost(self.sweeper)), 2, 8)
+        return self._pilot(leg.with_sweeps(sweeps * leg.sweeps), Atlas(), HOT)
+
+    def _pilot(self, leg: Leg, atlas: Atlas, region: int) -> Pilot:
+        self.work += self.particles * leg.cost(self.sweeper)
+        with progress_bar(f"pilot of region {region}", self.progress, int(leg.sweeps.sum())) as bar:
+            knots = travel(
+                self.sweeper, leg, atlas, region, self.particles, next(self.keys), bar.update
+            )
+            return Pilot.of(self.sweeper, leg, self.particles, knots)
+
+    def _settle(self, budget: Budget) -> tuple[Survey, States]:
+        """Lengthen the legs, and drop the needless ones. Gives a suspect if a leg has stalled.
+
+        If two rounds of growth have not halved its variance, a leg has a few particles in a better
+        valley than the rest.
+        """
+        before = np.full((len(self.pilots), 2), np.inf)
+        for turn in itertools.count():
+            survey = Survey.of(self.pilots, self.stops, self.wanted)
+            self.confirmed |= bool(survey.matters[1:].any())
+            costs = np.array([self.particles * p.leg.cost(self.sweeper) for p in self.pilots])
+            unproven = survey.share.max(axis=1) < math.exp(-NEGLIGIBLE)
+            needless = ~survey.needed | unproven & (costs > max(DEAR / 4, PATIENCE * costs.max()))
+            if needless[1:].any():
+                k = np.flatnonzero(needless)[-1]
+                dropped = self.pilots.pop(k)
+                if survey.needed[k] or not survey.matters[k]:
+                    self.negligible.append(dropped.profile)
+                before = np.delete(before, k, axis=0)
+                continue
+            variance = survey.variance.max(axis=1)
+            settled = np.take(SETTLED, np.greater(costs, DEAR))
+            due = np.flatnonzero((variance > settled) | (survey.strays > MOST_STRAYS) & (turn < 3))
+            stalled = np.flatnonzero(variance > np.maximum(before[:, 0] / 2, settled))
+            self.stalls += len(stalled) > 0
+            if len(stalled) and self.stalls < MOST_MISSES:
+                pilot = self.pilots[stalled[0]]
+                return survey, pilot.states[[pilot.log_weight[-1].argmax()]]
+            if not len(due) or self._spent(survey, budget):
+                break
+            for k in due.tolist():
+                factor = np.clip(1.7 * variance[k] / settled[k], 1, GROWTH)
+                before[k] = before[k, 1], (variance[k] if factor == GROWTH else np.inf)
+                self.pilots[k] = self._pilot(self._respaced(k, survey, factor), survey.atlas, k)
+        return survey, self.pilots[HOT].states[:0]
+
+    def _respaced(self, k: int, survey: Survey, factor: float) -> Leg:
+        """Leg `k` with `factor` times the sweeps within its reach, shared out for least variance.
+
+        If the walls have left its anchor outside, one of its particles becomes the anchor.
+        """
+        sweeper, pilot = self.sweeper, self.pilots[k]
+        if not survey.reach[k].any():
+            return pilot.leg
+        leg, end = pilot.leg, _segments(pilot.leg, survey.reach[k])
+        gains = pilot.gains[:end, survey.own[k, leg.stop[end - 1]]]
+        cost = sweeper.cost(leg.periods[:end])
+        length = np.sqrt(gains.var(axis=1) * leg.sweeps[:end] / cost) + 1e-12
+        shares = (1 - EVEN_SHARE) * length / length.sum() + EVEN_SHARE / end
+        sweeps = np.zeros(len(leg.sweeps))
+        sweeps[:end] = factor * leg.sweeps[:end].sum() * shares
+        if leg.anchor is not None:
+            states = np.vstack([leg.anchor, pilot.states])
+            energy = sweeper.model.energy(sweeper.model.values[states])
+            regions = survey.atlas.walls.region(
+                sweeper.satisfied(sweeper.terms.pack(states)), energy
+            )
+            if regions[0] != k:
+                other = Leg.released(sweeper, states[(regions == k).argmax()], self.stops)
+                # The pins end alike, so the segments match from the last.
+                more = len(other.sweeps) - len(sweeps)
+                leg, sweeps = other, np.pad(sweeps, (max(more, 0), 0))[max(-more, 0) :]
+        return leg.with_sweeps(sweeps)
+
+    def _course(self, k: int, survey: Survey) -> Course:
+        pilot, variance = self.pilots[k], survey.variance[k].max()
+        end = _segments(pilot.leg, survey.reach[k])
+        if self.particles * pilot.leg.cost(self.sweeper) > DEAR:
+            # Its segments are long and so independent. Their sum steadies a figure that is dear.
+            gains = pilot.gains[:end, survey.own[k, pilot.leg.stop[end - 1]]]
+            variance = np.clip(gains.var(axis=1).sum(), variance / 1.5, variance * 1.5)
+        leg = self._respaced(k, survey, 1).until(end)
+        return Course(
+            leg, variance, survey.importance[k], survey.share[k, -1], survey.own[k, -1].mean()
+        )
+
+    def _whole_way(self) -> Course:
+        """For the hot leg, where the pilots were cut short and show nothing."""
+        return Course(self.pilots[HOT].leg, SETTLED[1], np.ones(len(self.stops)), 1, 1)
+
+    def _search(self, survey: Survey) -> States:
+        """Suspects that are far from the leg that would weigh them, and from negligible ones."""
+        if not search.may_hide_regions(self.sweeper.model):
+            return self.pilots[HOT].states[:0]
+        profiles = [pilot.profile for pilot in self.pilots]
+        ceiling = max(profile.mean[0] + profile.spread[0] for profile in profiles)
+
+        def distance(window: search.Window) -> Floats:
+            bits, energy = (
+                self.sweeper.satisfied(window.spins),
+                window.totals[:, 0] / self.stops[-1],
+            )
+            owner = survey.atlas.walls.region(bits, energy)
+            each = np.array(
+                [window.distance(p, ceiling, UNUSUAL) for p in profiles + self.negligible]
+            )
+            own = each[owner, np.arange(len(owner))]
+            return np.vstack([own, each[len(profiles) :]]).min(axis=0)
+
+        known = [
+            pilot.states[systematic(np.exp(normalise(pilot.log_weight[-1])[0]), 0.5, LANES)]
+            for pilot in self.pilots
+        ]
+        fresh = search.low_states(self.sweeper, LANES, next(self.keys))
+        count = self.particles * min(len(self.pilots), 4) // (8 * LANES) * LANES or LANES
+        return search.suspects(
+            self.sweeper, fresh, np.concatenate(known), count, distance, next(self.keys)
+        )
+
+
+def _segments(leg: Leg, reach: NDArray[np.bool_]) -> int:
+    """How many segments it takes to pass every stop in `reach`."""
+    return 1 + int(np.flatnonzero((leg.stop != NO_STOP) & reach[leg.stop])[-1])

@@ -1,0 +1,123 @@
+"""A model's regions from start to end: plan their legs, run them, and pool their particles."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..resampling import normalise
+from ..runtime import streams
+from ..runtime.journal import Journal
+from ..runtime.progress import progress_bar
+from . import components
+from .legs import HOT
+from .planning import Budget, Planner
+from .search import temperatures
+from .sweeps import Sweeper
+from .terms import States
+from .weighing import Pooled, Request, Weighing
+
+SEGMENTS = 64  # between β = 0 and the target, at least
+PILOT_SHARE = 1 / 3  # of the budget
+EFFORTS = (1, 1.6, 2.5, 5)  # factors on both the sweeps and the particles
+WORK_A_SITE, WORK_CAPS = 3e8, (6e10, 1e13)
+
+
+def most_work(sites: int) -> float:
+    """The cap on a planned run, in nominal nanoseconds."""
+    return min(max(WORK_A_SITE * sites, WORK_CAPS[0]), WORK_CAPS[1])
+
+
+class Regions:
+    """The legs of a model, planned from any `suspects` [state, site].
+
+    Pilots stop at the work `glance`, unless a region that cooling misses has shown some weight.
+    """
+
+    def __init__(
+        self,
+        sweeper: Sweeper,
+        suspects: States,
+        request: Request,
+        key: Any,
+        progress: bool | None = False,
+        glance: float = math.inf,
+    ) -> None:
+        self.sweeper, self.request, self.key, self.progress = sweeper, request, key, progress
+        self.model = model = sweeper.model
+        stride = -(-SEGMENTS // request.steps)
+        stops = temperatures(model, stride * request.steps)[1:]
+        wanted = np.arange(1, len(stops) + 1) % stride == 0
+        self.betas, self.budget = stops[wanted], most_work(model.graph.n_sites)
+        self.gap = 0.0
+        """In H, from the mean to a state that is known to hold weight, though perhaps little."""
+        self.sites, parts = components.split(model)
+        sweepers = [sweeper if part is model else Sweeper(part, sweeper.workers) for part in parts]
+        self.planners = [
+            Planner(own, stops, wanted, streams.derive(key, 0, number))
+            for number, own in enumerate(sweepers)
+        ]
+        self.plans = [
+            planner.plan(suspects[:, sites], self._left(planner, glance), progress)
+            for planner, sites in zip(self.planners, self.sites, strict=True)
+        ]
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether a suspect proved to lie in a region that holds weight."""
+        return any(planner.confirmed for planner in self.planners)
+
+    @property
+    def count(self) -> int:
+        """How many regions have legs besides the hot one."""
+        return sum(len(plan.courses.keys() - {HOT}) for plan in self.plans)
+
+    @property
+    def fault(self) -> str:
+        """Why regions may still be missing, if they may."""
+        return max(plan.fault for plan in self.plans)
+
+    def attempts(self, steps: Collection[int], journal: Journal) -> Iterator[Pooled]:
+        """Ever stronger runs within the budget, with the spins at the last and at these `steps`."""
+        parts, highest = len(self.plans), -math.inf
+        wanted = {*steps, len(self.betas) - 1}
+        kept = range(len(self.betas)) if parts > 1 else wanted
+        runs: list[Weighing] = []
+        for attempt, effort in enumerate(EFFORTS):
+            # If the first run was only too small, a second batch joins it.
+            if attempt != 1 or self.request.particles or any(len(run.outliers) for run in runs):
+                runs = self._sized(effort)
+            if (work := sum(run.work for run in runs)) > self.budget:
+                if attempt:
+                    return
+                runs = self._sized(effort, self.budget / work)
+            keys = streams.derive(self.key, 1, attempt, np.arange(parts + 1))
+            sweeps = sum(int(leg.sweeps.sum()) for run in runs for leg in run.legs.values())
+            with progress_bar("regions", self.progress, sweeps) as bar:
+                found = [run.run(kept, keys[i], journal, bar.update) for i, run in enumerate(runs)]
+            pooled = components.join(self.model, self.sites, found, wanted, keys[-1])
+            # A run that failed on one huge weight has shown that much Z, which the next may miss.
+            log_z = float(
+                normalise(pooled.log_weight[-1].ravel())[1] - math.log(self.request.chains)
+            )
+            highest = max(highest, log_z)
+            doubt = self.request.chains * ((highest - log_z) / 2) ** 2
+            yield pooled._replace(variance=pooled.variance + doubt)
+            if self.fault:
+                return
+            for part, (planner, run) in enumerate(zip(self.planners, runs, strict=True)):
+                if len(run.outliers):  # it has found a valley that the search did not
+                    self.plans[part] = planner.plan(
+                        run.outliers, self._left(planner), self.progress
+                    )
+
+    def _sized(self, effort: float, cut: float = 1) -> list[Weighing]:
+        pairs = zip(self.planners, self.plans, strict=True)
+        return [Weighing(*pair, self.request, len(self.plans), effort, cut) for pair in pairs]
+
+    def _left(self, planner: Planner, glance: float = math.inf) -> Budget:
+        """What the other parts leave to `planner`."""
+        others = sum(each.work for each in self.planners if each is not planner)
+        most = PILOT_SHARE * self.budget
+        return Budget(most - others, min(most, glance) - others)

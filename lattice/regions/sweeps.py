@@ -1,0 +1,312 @@
+"""Sweeps along a schedule of the laws e^(−βH − λD), where D counts the sites off an anchor state.
+
+They serve every model alike, in double precision, since couplings may span many decades. Local
+trials offer a site its neighbours' states more often than others, which for many states is nearly
+as good as a heat bath. Cluster sweeps between them exchange the states of whole domains.
+
+A sweep that would cross a wall is undone. That is Metropolis's rule, which needs sweeps that are
+reversible, so a local sweep goes forwards or backwards by the toss of a coin.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..mcmc import clusters
+from ..mcmc.clusters import Clusters, bond_threshold, cluster_sweep
+from ..mcmc.edges import by_block, list_edges
+from ..mcmc.noise import lane_keys
+from ..models import Model
+from ..resampling import Floats
+from ..runtime.blocks import LANES, cast, load, store
+from ..runtime.borrowing import borrowed
+from ..runtime.jit import borrowing_formula, formula, kernel
+from ..runtime.lanes import bit_mask
+from ..runtime.streams import fork, lane_uniform, uniforms
+from ..runtime.threads import Workers
+from .terms import States, Terms, terms_of
+from .walls import NO_WALLS, Walls, is_inside
+
+LAZINESS = 0.3  # holds back certain flips of two-state spins, which could cycle in a fixed order
+# Nominal nanoseconds for each site and each link, in a local sweep and in a cluster sweep.
+LOCAL_COST, CLUSTER_COST = (0.6, 0.15), (3.0, 0.6)
+
+
+class Schedule(NamedTuple):
+    """β and λ before the first sweep, and then during each."""
+
+    beta: Floats
+    pin: Floats
+    anchor: States
+    period: int
+    """A cluster sweep comes before the first local sweep, and again after this many."""
+    walls: Walls = NO_WALLS
+    allowed: NDArray[np.bool_] = np.ones(1, bool)
+    """The regions that particles may be in. Any that start elsewhere lose their weight."""
+
+
+class Passage(NamedTuple):
+    """What a schedule did to each particle."""
+
+    log_weight: Floats
+    energy: Floats
+    """[sweep, particle], after each of the last few sweeps."""
+    refused: Floats
+    """The share of its local sweeps that a wall undid."""
+
+
+class Scratch(NamedTuple):
+    """One thread's tables, which follow β and λ, and its working memory."""
+
+    clusters: Clusters
+    cluster_memory: clusters.Scratch
+    agreement: Floats
+    """K, laid out like `clusters.threshold`."""
+    swap: States
+    appeal: NDArray[np.float32]
+    """For each link, how much more often than others the state at its far end is offered."""
+    spins: States
+    before: States
+    """The rows as they were before a sweep."""
+    halves: NDArray[np.uint32]
+
+
+class Sweeper:
+    """Moves the particles of one model."""
+
+    def __init__(self, model: Model, workers: Workers) -> None:
+        self.model, self.workers, self.terms = model, workers, terms_of(model)
+        self._agreement = by_block(model.agreement)
+        self._clusters = Clusters(
+            edges=list_edges(model.graph),
+            threshold=np.empty(0, np.uint32),
+            opposed=-(self._agreement < 0).astype(np.int16),
+            field=np.empty(0),
+            swaps=clusters.pairings(np.arange(model.states, dtype=np.int16), model.agreement),
+            states=model.states,
+        )
+
+    def cost(self, period: Any) -> Any:
+        """Of a sweep of one particle, in nominal nanoseconds."""
+        size = self.terms.sites + 8, len(self.terms.neighbours)
+        return np.dot(LOCAL_COST, size) + np.dot(CLUSTER_COST, size) / period
+
+    def unpinned(self, beta: Floats, period: int) -> Schedule:
+        return Schedule(beta, np.zeros(len(beta)), np.zeros(self.terms.sites, np.int16), period)
+
+    def run(self, spins: States, schedule: Schedule, key: Any, watched: int = 1) -> Passage:
+        """Follow `schedule` in place, and give the energies after the last `watched` sweeps."""
+        blocks, terms = len(spins), self.terms
+        totals = np.empty((watched + 2, blocks, LANES))
+        out = Passage(totals[0], totals[2:], totals[1])
+        in_field = terms.bonds < len(terms.pairs) or bool(schedule.pin.any())
+
+        def share(first: int, last: int) -> None:
+            _follow(
+                first, last, spins, terms, schedule, np.uint64(key), self._scratch(in_field), out
+            )
+
+        sweeps = len(schedule.beta) - 1
+        self.workers.launch(share, blocks, int(sweeps * self.cost(schedule.period) * 2))
+        return Passage(out.log_weight.ravel(), out.energy.reshape(watched, -1), out.refused.ravel())
+
+    def satisfied(self, spins: States) -> NDArray[np.uint8]:
+        """Whether the two ends of each term agree, as [term, particle] packed 8 to a byte."""
+        bits = np.empty((len(self.terms.pairs), len(spins)), np.uint16)
+        _compare(spins, self.terms.pairs, bits)
+        return bits.view(np.uint8)
+
+    def _scratch(self, in_field: bool) -> Scratch:
+        terms = self.terms
+        tables = self._clusters._replace(
+            threshold=np.empty(self._agreement.shape, np.uint32),
+            field=np.zeros((terms.sites * in_field, terms.states)),
+        )
+        return Scratch(
+            clusters=tables,
+            cluster_memory=clusters.allocate(tables, terms.sites),
+            agreement=self._agreement,
+            swap=np.empty(1, np.int16),
+            appeal=np.empty(len(terms.neighbours), np.float32),
+            spins=np.empty(terms.sites, np.int16),
+            before=np.empty((terms.sites, LANES), np.int16),
+            halves=np.empty((2, LANES), np.uint32),
+        )
+
+
+@kernel
+def _compare(spins: Any, pairs: Any, bits: Any) -> None:
+    for block in range(len(spins)):
+        for term in range(len(pairs)):
+            one, other = load(spins, (block, pairs[term, 0])), load(spins, (block, pairs[term, 1]))
+            bits[term, block] = bit_mask(one == other)
+
+
+@kernel
+def _follow(
+    first: int,
+    last: int,
+    spins: Any,
+    terms: Terms,
+    plan: Schedule,
+    key: Any,
+    own: Scratch,
+    out: Any,
+) -> None:
+    spins, terms, plan, own = borrowed((spins, terms, plan, own))
+    sweeps, walled = len(plan.beta) - 1, len(plan.allowed) > 1
+    for block in range(first, last):
+        rows, refused = spins[block], cast(0, np.float64)
+        energy, distance = _measure(rows, terms, plan.anchor)
+        inside = is_inside(rows, energy, terms, plan.walls, plan.allowed)
+        log_weight = np.where(inside, cast(0, np.float64), -np.inf)
+        for sweep in range(sweeps):
+            beta, pin = plan.beta[sweep + 1], plan.pin[sweep + 1]
+            log_weight -= (beta - plan.beta[sweep]) * energy + (pin - plan.pin[sweep]) * distance
+            for local in range(sweep % plan.period > 0, 2):
+                stream = fork(fork(key, block), 2 * sweep + local)
+                for site in range(len(own.before) * walled):
+                    store(own.before, site, load(rows, site))
+                if local:
+                    keys, law = lane_keys(stream, own.halves), (beta, pin, plan.anchor)
+                    turn = 1 if uniforms(fork(stream, LANES)) < 0.5 else -1
+                    rise, left = _local_sweep(rows, terms, law, keys, own.appeal, turn)
+                    after = energy + rise, distance + left
+                else:
+                    _set_tables(terms, beta, pin, plan.anchor, own)
+                    _cluster_sweeps(rows, plan.anchor, pin, stream, own)
+                    after = _measure(rows, terms, plan.anchor)
+                inside = is_inside(rows, after[0], terms, plan.walls, plan.allowed)
+                energy = np.where(inside, after[0], energy)
+                distance = np.where(inside, after[1], distance)
+                for site in range(len(own.before) * (bit_mask(inside) != 2**LANES - 1)):
+                    store(rows, site, np.where(inside, load(rows, site), load(own.before, site)))
+            refused = np.where(inside, refused, refused + 1 / sweeps)
+            store(out.energy, (max(0, sweep + len(out.energy) - sweeps), block), energy)
+        store(out.log_weight, block, log_weight)
+        store(out.refused, block, refused)
+
+
+@borrowing_formula
+def _measure(rows: Any, terms: Terms, anchor: Any) -> Any:
+    """H and D."""
+    energy, distance = cast(-terms.offset, np.float64), cast(0, np.int32)
+    for term in range(len(terms.pairs)):
+        agree = load(rows, terms.pairs[term, 0]) == load(rows, terms.pairs[term, 1])
+        energy = np.where(agree, energy - terms.coupling[term], energy)
+    for site in range(len(anchor)):
+        distance += cast(load(rows, site) != anchor[site], np.int32)
+    return energy, cast(distance, np.float64)
+
+
+@borrowing_formula
+def _appeal(strength: float, states: int) -> float:
+    """For a link of this βK. A heat bath favours the state of two neighbours by about e^(2βK).
+
+    The bound leaves every other state a fair chance of being offered.
+    """
+    return min(math.expm1(2 * max(strength, 0.0)), states / 2)
+
+
+@borrowing_formula
+def _set_tables(terms: Terms, beta: float, pin: float, anchor: Any, own: Scratch) -> None:
+    """Bring the tables to this β and λ. A run of equal couplings takes one exponential."""
+    known, value = math.nan, 0.0
+    for block in range(len(own.agreement)):
+        for lane in range(LANES):
+            if own.agreement[block, lane] != known:
+                known = own.agreement[block, lane]
+                value = bond_threshold(beta * known)
+            own.clusters.threshold[block, lane] = value
+    known = math.nan
+    for link in range(len(own.appeal) if terms.states > 2 else 0):
+        if terms.strength[link] != known:
+            known = terms.strength[link]
+            value = _appeal(beta * known, terms.states)
+        own.appeal[link] = value
+    field = own.clusters.field
+    for site in range(len(field)):
+        field[site, anchor[site]] = pin
+    for term in range(terms.bonds, len(terms.pairs)):
+        site, state = terms.pairs[term, 0], terms.pairs[term, 1] - len(anchor)
+        field[site, state] = beta * terms.coupling[term] + pin * (state == anchor[site])
+
+
+@formula
+def _cluster_sweeps(rows: Any, anchor: Any, pin: float, key: Any, own: Scratch) -> None:
+    """A Swendsen–Wang sweep of each lane.
+
+    Among many states, a cluster that has left its anchor would seldom be offered the way back. So
+    most pinned sweeps swap the state of a random site with another, which is its anchor's
+    half of the time. That choice depends on the spin, and a field on the one site makes up for it.
+    """
+    spins, usual = own.spins, own.clusters
+    for lane in range(LANES):
+        stream, tables, bias = fork(key, lane), usual, 0.0
+        for site in range(len(spins)):
+            spins[site] = rows[site, lane]
+        site = int(uniforms(fork(stream, 0)) * len(spins))
+        other = int(uniforms(fork(stream, 1)) * 2.5 * usual.states)
+        partner = anchor[site]
+        if pin and usual.states > 2 and other < 2 * usual.states:
+            own.swap[0] = spins[site] ^ (other if other < usual.states else anchor[site])
+            if not own.swap[0]:
+                continue
+            edges, threshold, opposed, field, _, states = usual
+            tables = Clusters(edges, threshold, opposed, field, own.swap, states)
+            if anchor[site] ^ own.swap[0] < states:
+                partner, bias = anchor[site] ^ own.swap[0], math.log(states + 1)
+        held = usual.field[site, partner] if bias else 0.0
+        if bias:
+            usual.field[site, partner] = held + bias
+        cluster_sweep(spins, fork(stream, 2), tables, own.cluster_memory)
+        if bias:
+            usual.field[site, partner] = held
+        for site in range(len(spins)):
+            rows[site, lane] = spins[site]
+
+
+@borrowing_formula
+def _local_sweep(rows: Any, terms: Terms, law: Any, keys: Any, appeal: Any, turn: int) -> Any:
+    """A Metropolis–Hastings trial at each site. Gives the changes in H and in D."""
+    (beta, pin, anchor), states = law, terms.states
+    home_appeal = np.float32(_appeal(pin, states))
+    risen, left = cast(0, np.float64), cast(0, np.int32)
+    for site in terms.order[::turn]:
+        first, last = np.uint64(terms.start[site]), np.uint64(terms.start[site + np.uint32(1)])
+        spin, home, rise = load(rows, site), cast(anchor[site], np.int16), cast(0, np.float64)
+        if states == 2:
+            offer, odds = spin ^ 1, cast(1, np.float32)
+            for link in range(first, last):
+                strength = cast(terms.strength[link], np.float64)
+                rise += np.where(load(rows, terms.neighbours[link]) == spin, strength, -strength)
+        else:
+            total = np.float32(states) + home_appeal
+            for link in range(first, last):
+                total += appeal[link]
+            drawn = lane_uniform(keys[0], keys[1], 2 * int(site) + 1) * total
+            offer = np.where(drawn < states, cast(np.minimum(drawn, states - 1), np.int16), home)
+            passed = np.float32(states) + home_appeal
+            for link in range(first, last):
+                offer = np.where(drawn > passed, load(rows, terms.neighbours[link]), offer)
+                passed += appeal[link]
+            back = np.where(spin == home, 1 + home_appeal, 1)
+            forth = np.where(offer == home, 1 + home_appeal, 1)
+            for link in range(first, last):
+                met, strength = load(rows, terms.neighbours[link]), terms.strength[link]
+                rise = np.where(met == spin, rise + strength, rise)
+                rise = np.where(met == offer, rise - strength, rise)
+                back = np.where(met == spin, back + appeal[link], back)
+                forth = np.where(met == offer, forth + appeal[link], forth)
+            odds = back / forth
+        leaves = cast(spin == home, np.int32) - cast(offer == home, np.int32)
+        odds *= np.exp(
+            np.minimum(-cast(beta * rise + pin * cast(leaves, np.float64), np.float32), 60)
+        )
+        bar = np.maximum(odds, 1) + LAZINESS * (states == 2) * np.minimum(odds, 1)
+        taken = lane_uniform(keys[0], keys[1], 2 * int(site)) * bar <= odds
+        store(rows, site, np.where(taken, offer, spin))
+        risen, left = np.where(taken, risen + rise, risen), np.where(taken, left + leaves, left)
+    return risen, cast(left, np.float64)
