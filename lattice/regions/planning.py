@@ -21,6 +21,8 @@ MOST_LEGS = 32
 UNUSUAL = 0.05  # in place of `search.RARE`: a leg keeps to one valley, so less marks another
 PROMISING = 1e-3
 MOST_MISSES = 5  # suspects in a row that prove needless, after which the search ends
+MOST_ROUNDS = 16  # of the search, if they find nothing
+SEARCH_TERMS = 2**13  # terms × rounds, within that bound
 # Pilots grow until the variance of their log-weights is so low: the second figure once they cost
 # `DEAR` nanoseconds. 64 particles then give a region's log Z to about 0.3, or to 0.6.
 SETTLED, DEAR = (2.0, 5.0), 1e9
@@ -95,7 +97,7 @@ class Planner:
             if self._spent(survey, budget):
                 fault = "the pilot runs of the regions reached their cap"
             elif not waiting and misses < MOST_MISSES:
-                waiting = list((stalled if len(stalled) else self._search(survey))[:1])
+                waiting = list((stalled if len(stalled) else self._suspect(survey, misses))[:1])
             if waiting and len(self.pilots) >= MOST_LEGS:
                 fault = f"cooling misses more than {MOST_LEGS} regions"
             if fault or not waiting:
@@ -211,6 +213,18 @@ class Planner:
     def _whole_way(self) -> Course:
         """For the hot leg, where the pilots were cut short and show nothing."""
         return Course(self.pilots[HOT].leg, SETTLED[1], np.ones(len(self.stops)), 1, 1)
+
+    def _suspect(self, survey: Survey, misses: int) -> States:
+        """The lowest suspect of the first search that has any, as [0 or 1, site].
+
+        After `misses` it is any of them, since the lowest may be a needless one that keeps coming.
+        """
+        for _ in range(np.clip(SEARCH_TERMS // len(self.sweeper.terms.pairs), 1, MOST_ROUNDS)):
+            if len(found := self._search(survey)):
+                break
+        if misses:
+            found = np.random.default_rng(int(next(self.keys))).permutation(found)
+        return found[:1]
 
     def _search(self, survey: Survey) -> States:
         """Suspects that are far from the leg that would weigh them, and from negligible ones."""
