@@ -85,5 +85,5 @@ class Draws:
                 yield chain, first, self.sweeper.model.values[terms.unpack(spins, len(states))]
 
     def _sweep(self, spins: States, sweeps: int, *labels: int) -> NDArray[np.float64]:
-        schedule = self.sweeper.unpinned(np.full(sweeps + 1, self.sweeper.model.beta), PERIOD)
+        schedule = self.sweeper.isothermal(self.sweeper.model.beta, sweeps, PERIOD)
         return self.sweeper.run(spins, schedule, streams.derive(self.key, *labels)).energy[0]

@@ -162,9 +162,7 @@ def suspects(
     terms, beta = sweeper.terms, sweeper.model.beta
     patched = patch(terms, known, count, streams.derive(key, 0))
     spins = terms.pack(np.concatenate([fresh, patched]))
-    sweeper.run(
-        spins, sweeper.unpinned(np.full(RELAXATION + 1, beta), PERIOD), streams.derive(key, 2)
-    )
+    sweeper.run(spins, sweeper.isothermal(beta, RELAXATION, PERIOD), streams.derive(key, 2))
     lasting, window = _hold(sweeper, spins, beta, distance, streams.derive(key, 3))
     order = np.argsort(window.totals[:, 0], kind="stable")
     return terms.unpack(spins, len(order))[order[lasting[order]]]
@@ -211,7 +209,7 @@ def hysteresis(sweeper: Sweeper, key: Any) -> States:
 def lowest(sweeper: Sweeper, key: Any) -> States:
     """The lowest of some grown states, once they have relaxed at the model's β, as [1, site]."""
     spins = sweeper.terms.pack(low_states(sweeper, LANES, streams.derive(key, 0)))
-    schedule = sweeper.unpinned(np.full(RELAXATION + 1, sweeper.model.beta), PERIOD)
+    schedule = sweeper.isothermal(sweeper.model.beta, RELAXATION, PERIOD)
     energy = sweeper.run(spins, schedule, streams.derive(key, 1)).energy[0]
     return sweeper.terms.unpack(spins, LANES)[[energy.argmin()]]
 
@@ -223,7 +221,7 @@ def anchors(sweeper: Sweeper, suspect: States, key: Any) -> list[States]:
     that lives on its entropy may not survive the quench.
     """
     model, spins = sweeper.model, sweeper.terms.pack(suspect[None])
-    cold = sweeper.unpinned(np.full(LOOP_SWEEPS + 1, 3 * model.beta), LOOP_SWEEPS)
+    cold = sweeper.isothermal(3 * model.beta, LOOP_SWEEPS, LOOP_SWEEPS)
     energy = sweeper.run(spins, cold, key).energy[0]
     fall = model.beta * (model.energy(model.values[suspect]) - energy.min())
     return (
@@ -251,8 +249,8 @@ def random_states(sweeper: Sweeper, count: int, key: Any) -> States:
 def low_states(sweeper: Sweeper, count: int, key: Any) -> States:
     """States that are grown, and then quenched: whole clusters first, in their fields."""
     spins = sweeper.terms.pack(grow(sweeper.terms, count, streams.derive(key, 0)))
-    cold = np.full(QUENCH + 1, 4 * sweeper.model.beta)
-    sweeper.run(spins, sweeper.unpinned(cold, QUENCH), streams.derive(key, 1))
+    cold = sweeper.isothermal(4 * sweeper.model.beta, QUENCH, QUENCH)
+    sweeper.run(spins, cold, streams.derive(key, 1))
     return sweeper.terms.unpack(spins, count)
 
 
@@ -293,7 +291,7 @@ def _hold(
 
 def _watch(sweeper: Sweeper, spins: States, beta: float, sweeps: int, key: Any) -> Window:
     model, length = sweeper.model, sweeps // SNAPSHOTS
-    schedule, bits, energy, states = sweeper.unpinned(np.full(length + 1, beta), PERIOD), [], [], []
+    schedule, bits, energy, states = sweeper.isothermal(beta, length, PERIOD), [], [], []
     for own in streams.derive(key, np.arange(SNAPSHOTS)):
         energy.append(sweeper.run(spins, schedule, own).energy[0])
         bits.append(sweeper.satisfied(spins))

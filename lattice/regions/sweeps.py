@@ -93,6 +93,10 @@ class Sweeper:
         size = self.terms.sites + 8, len(self.terms.neighbours)
         return np.dot(LOCAL_COST, size) + np.dot(CLUSTER_COST, size) / period
 
+    def isothermal(self, beta: float, sweeps: int, period: int) -> Schedule:
+        """So many `sweeps` at one `beta`, with no pin and no walls."""
+        return self.unpinned(np.full(sweeps + 1, beta), period)
+
     def unpinned(self, beta: Floats, period: int) -> Schedule:
         return Schedule(beta, np.zeros(len(beta)), np.zeros(self.terms.sites, np.int16), period)
 
