@@ -1,4 +1,9 @@
-"""Error bars, from leaving out one independent group of samples at a time."""
+"""Error bars, from leaving out one independent group of samples at a time.
+
+The spread of a few chains is itself uncertain, and they may agree by accident. So each chain of a
+run is also cut into parts, each of whole families, which resampling leaves nearly independent. An
+error is the larger of the jackknife over groups and the jackknife over parts.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,77 +21,113 @@ from .diagnostics import autocorrelation_time
 MAX_GROUPS = 128  # more would cost time, and steady the error bar by under 6%
 BLOCK_TIMES = 10  # the least length of a block of a Markov chain, in autocorrelation times
 
+Floats = NDArray[np.float64]
+
 
 class Groups(NamedTuple):
-    """The samples of one cell in independent groups, numbered from the heaviest."""
+    """The samples of one cell, in independent groups and the parts of those."""
 
-    weight: NDArray[np.float64]  # [chain, draw]
-    label: NDArray[np.intp]  # [chain, draw]; it means nothing where the weight is 0
-    mass: NDArray[np.float64]  # [group], above 0
+    weight: Floats  # [chain, draw]
+    label: NDArray[np.intp]  # [chain, draw]: the flat index into `mass`, where the weight is not 0
+    mass: Floats  # [group, part]; a part may be empty, but no group
 
     @classmethod
     def of(cls, cell: xr.Dataset) -> Self:
         weight = cells.weights(cell)
-        return cls._labelled(weight, _labels(cell, weight > 0) % MAX_GROUPS)
-
-    def by_family(self, origin: NDArray[Any]) -> Self:
-        """Smaller groups, each of whole families. Resampling leaves those nearly independent."""
-        parts = MAX_GROUPS // len(self.mass)
-        family = np.where(self.weight > 0, origin, 0).astype(np.intp)
-        return self._labelled(self.weight, self.label * parts + family % parts)
-
-    @classmethod
-    def _labelled(cls, weight: NDArray[np.float64], label: NDArray[np.intp]) -> Self:
-        mass: NDArray[Any] = np.bincount(label.ravel(), weight.ravel())
-        order = np.argsort(-mass, kind="stable")
-        return cls(weight, np.argsort(order)[label], mass[order[: np.count_nonzero(mass)]])
-
-    def means(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """Each group's weighted mean of `values` [chain, draw]."""
-        live = self.weight > 0
-        return np.bincount(self.label[live], self.weight[live] * values[live]) / self.mass
+        live = weight > 0
+        used, group = np.unique(_labels(cell, live)[live] % MAX_GROUPS, return_inverse=True)
+        label, parts = np.zeros(weight.shape, np.intp), 1
+        label[live] = group
+        if (origin := cells.per_draw(cell, "origin")) is not None and live.any(axis=1).sum() > 1:
+            parts = MAX_GROUPS // len(used)
+            label[live] = group * parts + origin[live] % parts
+        mass: NDArray[Any] = np.bincount(label[live], weight[live], len(used) * parts)
+        return cls(weight, label, mass.reshape(len(used), parts))
 
     @property
     def samples(self) -> float:
         """The effective number."""
         return 1 / np.sum(self.weight**2)
 
-    def stream(self, mean_of: Callable[[NDArray[np.float64]], NDArray[Any]]) -> NDArray[Any]:
-        """Mean and error of a large array, with one group in memory at a time.
+    def sums(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The weighted sums [group, part] of `values` [chain, draw]."""
+        live = self.weight > 0
+        sums = np.bincount(self.label[live], self.weight[live] * values[live], self.mass.size)
+        return sums.reshape(self.mass.shape)
+
+    def stream(self, mean_of: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        """What `of_means` gives for the mean of a large array, with one part in memory at a time.
 
         `mean_of(weight)` must give its mean under weights [chain, draw] that sum to 1.
         """
-        means = (
-            mean_of(np.where(self.label == group, self.weight, 0) / mass)
-            for group, mass in enumerate(self.mass)
-        )
-        # Leaving a group out moves the mean by its leverage times its distance from the mean.
-        # Distances are taken from the heaviest group, whose leverage may be huge.
+        groups, parts = _RunningMean(self.mass.sum(axis=1)), _RunningMean(self.mass.ravel())
+        for group in np.argsort(-groups.mass):
+            group_mean: Any = 0.0
+            for part in group * self.mass.shape[1] + np.argsort(-self.mass[group]):
+                if mass := parts.mass[part]:
+                    mean = mean_of(np.where(self.label == part, self.weight, 0) / mass)
+                    parts.add(part, mean)
+                    group_mean += mass / groups.mass[group] * mean
+            groups.add(group, group_mean)
+        return groups.first + groups.shift, np.maximum(groups.error(), parts.error())
+
+
+class _RunningMean:
+    """The jackknife of a mean, from one group at a time. The `mass` [group] sums to 1.
+
+    Leaving a group out moves the mean by its leverage times its distance from the mean. A group
+    with most of the mass has a huge leverage, so it must come first: distances are taken from it.
+    """
+
+    def __init__(self, mass: Floats) -> None:
+        self.mass = mass
         with np.errstate(divide="ignore"):
-            leverage = np.nan_to_num(self.mass / others(self.mass), posinf=0)
-        first = next(means)
-        shift, linear, square = np.zeros((3, *first.shape))
-        for mass, lever, mean in zip(self.mass[1:], leverage[1:], means, strict=True):
-            distance = mean - first
-            shift += mass * distance
-            linear += lever**2 * distance
-            square += (lever * distance) ** 2
-        square += (np.sum(leverage[1:] ** 2) * shift - 2 * linear) * shift
-        return np.stack([first + shift, _error(square + (leverage[0] * shift) ** 2, self.mass)])
+            self.leverage = np.nan_to_num(mass / others(mass), posinf=0)
+        self.first: Any = None
+        self.shift = self.linear = self.square = np.zeros(())
+
+    def add(self, group: int, mean: Floats) -> None:
+        if self.first is None:
+            self.first, self.first_group = mean, group
+            return
+        distance, leverage = mean - self.first, self.leverage[group]
+        self.shift = self.shift + self.mass[group] * distance
+        self.linear = self.linear + leverage**2 * distance
+        self.square = self.square + (leverage * distance) ** 2
+
+    def error(self) -> Floats:
+        later = np.sum(np.delete(self.leverage, self.first_group) ** 2)
+        square = self.square + (later * self.shift - 2 * self.linear) * self.shift
+        return _error(square + (self.leverage[self.first_group] * self.shift) ** 2, self.mass)
 
 
-def estimate(replicas: NDArray[np.float64], mass: NDArray[np.float64]) -> tuple[Any, Any]:
+def of_means(function: Callable[[Floats], Floats], sums: Floats, mass: Floats) -> tuple[Any, Any]:
+    """The value and error of a `function` of weighted means, from `sums` [group, part, ...].
+
+    `mass` holds the sums of the weights. `function` must keep the first axis of what it is given.
+    """
+
+    def over(sums: Floats, mass: Floats) -> tuple[Any, Any]:
+        return estimate(function(leave_one_out(sums, mass)), mass)
+
+    value, error = over(sums.sum(axis=1), mass.sum(axis=1))
+    if mass.shape[1] > 1:
+        _, floor = over(sums.reshape(-1, *sums.shape[2:]), mass.reshape(-1, *mass.shape[2:]))
+        error = np.maximum(error, floor)
+    return value, error
+
+
+def estimate(replicas: Floats, mass: Floats) -> tuple[Any, Any]:
     """Value and error of any function of `leave_one_out`, for groups of `mass` [group, ...]."""
     return replicas[0], _error(np.sum((replicas[1:] - replicas[0]) ** 2, axis=0), mass)
 
 
-def _error(sum_of_squares: Any, mass: NDArray[np.float64]) -> Any:
+def _error(sum_of_squares: Any, mass: Floats) -> Any:
     """The jackknife error, widened by Student's t so that ±2 errors keep their 95%."""
-    count = len(mass)
-    if count < 2:
-        return sum_of_squares * math.nan
+    count = np.count_nonzero(mass, axis=0)
     effective = np.maximum(mass.sum(axis=0) ** 2 / np.sum(mass**2, axis=0), 2)
-    return widening(effective) * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
+    factor = np.where(count > 1, widening(effective), math.nan)
+    return factor * np.sqrt(np.maximum(sum_of_squares, 0) * (count - 1) / count)
 
 
 def is_run(cell: xr.Dataset) -> bool:
@@ -129,7 +170,7 @@ def _slowest_time(cell: xr.Dataset, live: NDArray[np.bool_]) -> float:
     return float(np.nan_to_num(np.max(times), nan=math.inf))
 
 
-def others(values: NDArray[Any]) -> NDArray[np.float64]:
+def others(values: NDArray[Any]) -> Floats:
     """The sum of all but each of `values`, along the first axis.
 
     It is no difference from the total, which one value may dwarf.
@@ -140,7 +181,7 @@ def others(values: NDArray[Any]) -> NDArray[np.float64]:
     return sums
 
 
-def leave_one_out(sums: NDArray[Any], mass: NDArray[Any]) -> NDArray[np.float64]:
+def leave_one_out(sums: NDArray[Any], mass: NDArray[Any]) -> Floats:
     """The mean of groups with these weighted `sums`, then the mean without each group in turn."""
     with np.errstate(invalid="ignore"):  # a lone group leaves nothing
         return np.concatenate([[sums.sum(axis=0) / mass.sum(axis=0)], others(sums) / others(mass)])

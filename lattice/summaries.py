@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from . import cells, jackknife, observables
 from .datasets import model_of, setting
@@ -58,8 +57,8 @@ def _summarize(cell: xr.Dataset) -> dict[str, tuple[Any, ...]]:
         return {}
     rows = _observables(cell, groups) if "energy" in cell or "magnetization" in cell else {}
     if (reward := cells.per_draw(cell, "reward")) is not None and np.isfinite(reward).any():
-        replicas = jackknife.leave_one_out(groups.mass * groups.means(reward), groups.mass)
-        rows["reward"] = (*jackknife.estimate(replicas, groups.mass), *NO_MIXING)
+        estimate = jackknife.of_means(lambda mean: mean, groups.sums(reward), groups.mass)
+        rows["reward"] = (*estimate, *NO_MIXING)
     if "log_z" in cell:
         rows["log_z"] = (float(cell["log_z"]), float(cell.get("log_z_error", math.nan)), *NO_MIXING)
     return rows
@@ -71,31 +70,26 @@ def _observables(cell: xr.Dataset, groups: jackknife.Groups) -> dict[str, tuple[
         scale = scale._replace(flip=observables.largest_flip(model_of(cell)))
     scale = scale._replace(gap=float(np.nan_to_num(setting(cell, "energy_gap") or 0)))
     energy, magnetization = (cells.per_draw(cell, name) for name in ("energy", "magnetization"))
+    if energy is not None:
+        typical = np.float64(energy.flat[groups.weight.argmax()])
+        energy, scale = energy - typical, scale._replace(origin=typical / scale.n_sites)
     terms = observables.powers(energy, magnetization, scale.n_sites)
-    means = {name: groups.means(values) for name, values in terms.items()}
-    series = {} if jackknife.is_run(cell) else _fluctuations(terms, means, groups.mass)
-    estimates = observables.estimates(means, groups.mass, scale)
-    if (origin := cells.per_draw(cell, "origin")) is not None:
-        # A few chains may agree by luck, but their families then still show the spread.
-        fine = groups.by_family(origin)
-        fine_means = {name: fine.means(values) for name, values in terms.items()}
-        for name, (_, floor) in observables.estimates(fine_means, fine.mass, scale).items():
-            estimates[name] = estimates[name][0], np.maximum(estimates[name][1], floor)
+    sums = {name: groups.sums(values) for name, values in terms.items()}
+    series = {} if jackknife.is_run(cell) else _fluctuations(terms, sums)
     rows = {}
-    for name, estimate in estimates.items():
+    for name, estimate in observables.estimates(sums, groups.mass, scale).items():
         chains = jackknife.time_series(series[name], groups.weight > 0) if series else None
         mixing = NO_MIXING if chains is None else (autocorrelation_time(chains), r_hat(chains))
         rows[name] = (*estimate, *mixing)
     return rows
 
 
-def _fluctuations(terms: Arrays, means: Arrays, mass: NDArray[np.float64]) -> Arrays:
+def _fluctuations(terms: Arrays, sums: Arrays) -> Arrays:
     """For each observable, the series that its estimate follows to first order, up to scale."""
-    mean = {name: mass @ by_group for name, by_group in means.items()}
+    mean = {name: by_group.sum() for name, by_group in sums.items()}
     series: Arrays = {}
     if "e" in terms:
-        e = terms["e"] + (terms["e0"] - mean["e0"])
-        series.update(energy_per_site=e, specific_heat=np.square(e - mean["e"]))
+        series.update(energy_per_site=terms["e"], specific_heat=np.square(terms["e"] - mean["e"]))
     if "m" in terms:
         series.update(
             magnetization_per_site=terms["m"],

@@ -53,9 +53,7 @@ def test_structure_factor_matches_a_sum_over_pairs(model):
 @pytest.mark.parametrize("make", [results.independent, results.particles])
 def test_neighbours_on_a_ring_repeat_the_energy_and_its_error(make, chains):
     result = results.reweighted(make(lattice.Ising(lattice.chain(6), 0.5), chains, 80, 0))
-    # With several chains, only the summary also looks at their families.
-    by_chain = result.drop_vars("origin", errors="ignore") if chains > 1 else result
-    energy, error = lattice.summary(by_chain).energy_per_site.values[:2]
+    energy, error = lattice.summary(result).energy_per_site.values[:2]
     assert lattice.correlation(result).sel(d_site=1).values == pytest.approx([-energy, error])
 
 

@@ -69,6 +69,15 @@ def test_chains_that_agree_by_accident_keep_the_error_of_their_families():
     )
     expected = stats.sem(run.energy.values.ravel()) / 6  # to 1/√254 from 128 groups
     assert mean_and_error(run, "energy_per_site")[1] == pytest.approx(expected, rel=0.2)
+    assert mean_and_error(run.assign(reward=run.energy / 6), "reward")[1] == pytest.approx(
+        expected, rel=0.2
+    )
+
+
+def test_chains_that_share_a_group_keep_the_variance_of_the_energy():
+    result = results.independent(ISING, 1000, 2)
+    expected = ISING.beta**2 * result.energy.values.var() / 6
+    assert mean_and_error(result, "specific_heat")[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("weight", [[0.9, 0.1], [9, 1]])

@@ -17,6 +17,8 @@ from lattice.runtime.jit import small_kernel
 from ...smc.outcome import chain_shares
 from ...smc.path import START, SWEEP, Floats, Path, RunContext, State, Transition
 
+STEPS_AT_ONCE = 256  # of the curves, whose jackknife then needs 2 MB an array at 16 chains
+
 
 class Start(NamedTuple):
     """Equally weighted `spins` [particle, site] of the model at `beta`."""
@@ -114,29 +116,44 @@ class TemperaturePath(Path):
 
 
 def observed(energy: Floats, magnetization: Floats, sites: int) -> State:
-    """What `curves` needs the history to keep the means of, from totals [chain, particle]."""
-    particles = np.full(energy.shape, float(energy.shape[1]))
-    return observables.powers(energy, magnetization, sites) | {"particles": particles}
+    """What `curves` needs the history to keep the sums of, from totals [chain, particle]."""
+    lowest = energy.min(axis=1, keepdims=True).repeat(energy.shape[1], axis=1)
+    constants = {"e0": lowest / sites, "particles": np.full(energy.shape, float(energy.shape[1]))}
+    return observables.powers(energy - lowest, magnetization, sites) | constants
 
 
 def curves(
     model: Model, beta: Floats, sweeps: Any, history: Mapping[str, Floats], gap: float = 0.0
 ) -> Contents:
-    """The observables at each `beta`, with the jackknife errors over chains."""
-    sites, share = model.graph.n_sites, chain_shares(history["log_z"])
-    samples = 1 / np.sum(share**2 / (history["ess"] * history["particles"]), axis=0)
-    scale = observables.Scale(sites, beta, samples, observables.largest_flip(model), gap)
-    found = observables.estimates(
-        {name: history[name] for name in observables.MOMENTS}, share, scale
-    )
-    found["energy"] = sites * found["energy_per_site"][0], sites * found["energy_per_site"][1]
+    """The observables at each `beta`, with their jackknife errors."""
+    sites, flip = model.graph.n_sites, observables.largest_flip(model)
+    pieces = []
+    for first in range(0, len(beta), STEPS_AT_ONCE):
+        steps = slice(first, first + STEPS_AT_ONCE)
+        scale = observables.Scale(sites, beta[steps], None, flip, gap)
+        pieces.append(_estimates({name: kept[:, steps] for name, kept in history.items()}, scale))
+    found = {name: np.concatenate([piece[name] for piece in pieces], axis=1) for name in pieces[0]}
+    found["energy"] = sites * found["energy_per_site"]
     variables: dict[str, Any] = {"path_beta": ("step", beta), "path_sweeps": ("step", sweeps)}
     for name, (value, error) in found.items():
         variables |= {f"path_{name}": ("step", value), f"path_{name}_error": ("step", error)}
     # Steered or not, a run has the same variables, so that the two can be set side by side.
-    variables["theta"] = (("chain", "step", "basis"), np.zeros((*share.shape, 1)))
+    variables["theta"] = (("chain", "step", "basis"), np.zeros((*history["ess"].shape, 1)))
     variables["basis"] = (("basis",), np.array(["energy"]))
     return Contents(variables, {"path": "temperature", "sweeps": int(sweeps[-1])})
+
+
+def _estimates(history: Mapping[str, Floats], scale: observables.Scale) -> dict[str, Any]:
+    """Pool the chains, in proportion to their Z. Each counted its energy from its own `e0`."""
+    share, e0, particles = chain_shares(history["log_z"]), history["e0"], history["particles"]
+    mass = share[:, None]
+    sums = {name: mass * history[name][:, None] for name in observables.MOMENTS}
+    origin = np.take_along_axis(e0, share.argmax(axis=0)[None], axis=0)[0]
+    shift = (e0 - origin)[:, None]
+    sums["e2"] += shift * (2 * sums["e"] + shift * mass)
+    sums["e"] += shift * mass
+    samples = 1 / np.sum(share**2 / (history["ess"] * particles), axis=0)
+    return observables.estimates(sums, mass, scale._replace(samples=samples, origin=origin))
 
 
 def excess_of(log_increment: Floats) -> Floats:
