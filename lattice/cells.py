@@ -32,11 +32,11 @@ def sweep_dims(result: xr.Dataset) -> list[Hashable]:
     return [dim for dim in result["weight"].dims if dim not in SAMPLE_DIMS]
 
 
-def one_result(result: Any) -> xr.Dataset:
+def one_result(result: Any, name: str = "result") -> xr.Dataset:
     """`result`, which must be one run or reference and no whole scan."""
-    result = checked("result", result)
+    result = checked(name, result)
     if dims := sweep_dims(result):
-        raise ValueError(f"result is a sweep: select one cell, with .sel({dims[0]}=…)")
+        raise ValueError(f"{name} is a sweep: select one cell, with .sel({dims[0]}=…)")
     return unpadded(result)
 
 

@@ -17,11 +17,10 @@ from scipy.special import ndtr, stdtrit
 from . import cells
 from .datasets import setting
 from .diagnostics import autocorrelation_time
+from .resampling import Floats
 
 MAX_GROUPS = 128  # more would cost time, and steady the error bar by under 6%
 BLOCK_TIMES = 10  # the least length of a block of a Markov chain, in autocorrelation times
-
-Floats = NDArray[np.float64]
 
 
 class Groups(NamedTuple):
@@ -33,12 +32,20 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, cell: xr.Dataset) -> Self:
+        """A run's chains, the families of its only chain, or else blocks of Markov chains."""
         weight = cells.weights(cell)
         live = weight > 0
-        used, group = np.unique(_labels(cell, live)[live] % MAX_GROUPS, return_inverse=True)
+        run = is_run(cell)
+        origin = cells.per_draw(cell, "origin") if run else None
+        chains = np.count_nonzero(live.any(axis=1))
+        if not chains or (run and chains > 1):
+            units = np.indices(live.shape)[0]
+        else:
+            units = _blocks(cell, live) if origin is None else origin
+        used, group = np.unique(units[live] % MAX_GROUPS, return_inverse=True)
         label, parts = np.zeros(weight.shape, np.intp), 1
         label[live] = group
-        if (origin := cells.per_draw(cell, "origin")) is not None and live.any(axis=1).sum() > 1:
+        if origin is not None and chains > 1:
             parts = MAX_GROUPS // len(used)
             label[live] = group * parts + origin[live] % parts
         mass: NDArray[Any] = np.bincount(label[live], weight[live], len(used) * parts)
@@ -132,7 +139,8 @@ def _error(sum_of_squares: Any, mass: Floats) -> Any:
 
 def is_run(cell: xr.Dataset) -> bool:
     """Whether the draws are particles of an SMC run, and so in no order of time."""
-    return "chain_log_z" in cell or "ess" in cell
+    # Beside runs in a scan, a reference has these variables too, as NaN.
+    return any(name in cell and cell[name].notnull().any() for name in ("chain_log_z", "ess"))
 
 
 def time_series(values: NDArray[Any], live: NDArray[np.bool_]) -> NDArray[Any] | None:
@@ -141,14 +149,9 @@ def time_series(values: NDArray[Any], live: NDArray[np.bool_]) -> NDArray[Any] |
     return series if series.size and np.isfinite(series).all() else None
 
 
-def _labels(cell: xr.Dataset, live: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Chains of a run, families of a run's only chain, or a reference's populations or blocks."""
-    chain = np.indices(live.shape)[0]
+def _blocks(cell: xr.Dataset, live: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """For each draw of a reference, its population, or else its block of a Markov chain."""
     chains, draws = int(live.any(axis=1).sum()), int(live.any(axis=0).sum())
-    if not chains or (is_run(cell) and chains > 1):
-        return chain
-    if (origin := cells.per_draw(cell, "origin")) is not None:
-        return np.where(live, origin, 0).astype(np.intp)
     if not (blocks := int(np.nan_to_num(setting(cell, "populations") or 0))):
         blocks = min(int(draws / (BLOCK_TIMES * _slowest_time(cell, live))), MAX_GROUPS // chains)
         blocks = max(blocks, 1 if chains > 1 else 2)

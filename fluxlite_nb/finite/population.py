@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lattice import cells
+from lattice.datasets import SAMPLE_DIMS, setting
 from lattice.resampling import normalise
 from lattice.runtime import checks
 
@@ -120,9 +122,10 @@ def _law_of(result: xr.Dataset) -> Floats:
     """The table that `result` holds, or the weighted histogram of its tokens."""
     if "probability" in result:
         return result["probability"].values
-    if "tokens" not in result or "states" not in result.attrs:
+    if "tokens" not in result or setting(result, "states") is None:
         raise ValueError(f"result must be a run with tokens or a law, got {list(result)}")
-    tokens = result["tokens"].transpose("position", "chain", "draw").values
-    law = np.zeros((result.attrs["states"],) * len(tokens))
-    np.add.at(law, tuple(tokens), result["weight"].transpose("chain", "draw").values)
+    run = cells.one_result(result)
+    tokens = run["tokens"].transpose("position", *SAMPLE_DIMS).values
+    law = np.zeros((int(setting(run, "states")),) * len(tokens))
+    np.add.at(law, tuple(tokens), cells.weights(run))
     return law

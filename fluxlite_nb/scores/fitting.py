@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 import lattice
-from lattice import datasets
+from lattice import cells, datasets
+from lattice.datasets import SAMPLE_DIMS
 from lattice.runtime import streams
 from lattice.runtime.threads import resolve_threads
 
@@ -64,8 +65,12 @@ def fit(
     """
     if not isinstance(data, xr.Dataset):
         data = lattice.as_samples(data, _graph_for(np.shape(data), trained_on))
+    if "spins" not in data or "weight" not in data:
+        raise ValueError(f"data must hold spins and weight, got the variables {list(data)}")
+    data = cells.one_result(data, "data").transpose(*SAMPLE_DIMS, ...)
+    data = data.assign(weight=(SAMPLE_DIMS, cells.weights(data)))
     graph, model = _origin(data, trained_on)
-    grids = graph.flatten(data["spins"].values).reshape(-1, *graph.shape)
+    grids = graph.flatten(data["spins"]).reshape(-1, *graph.shape)
     if check:
         require_ising(data, grids, model)
     used = ~ODD if model and not model.field else np.ones(len(FEATURES), bool)
@@ -100,11 +105,9 @@ def _graph_for(shape: tuple[int, ...], trained_on: Any) -> lattice.Graph:
 
 def _origin(data: xr.Dataset, trained_on: Any) -> tuple[lattice.Graph, lattice.Ising | None]:
     """The data's lattice and model, if the patch model can learn them."""
-    if "spins" not in data or "weight" not in data:
-        raise ValueError(f"data must hold spins and weight, got the variables {list(data)}")
     graph = datasets.graph_of(data)
     require_torus(graph, "the data's lattice")
-    stated = datasets.model_of(data) if "model" in data.attrs else None
+    stated = datasets.model_of(data) if datasets.setting(data, "model") else None
     model = stated if trained_on is None else trained_on
     for claim in (stated, model):
         if claim is not None and not isinstance(claim, lattice.Ising):

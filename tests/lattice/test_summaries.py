@@ -123,6 +123,13 @@ def test_each_cell_of_a_ragged_sweep_is_summarised_alone(make):
     assert table.sel(beta=9).to_dataarray().isnull().all()
 
 
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_reference_beside_a_run_in_a_sweep_is_still_a_markov_chain(chains):
+    cells = [results.particles(ISING, 4, 60, 0), results.sticky(ISING.at(0.5), chains, 400, 0.5, 1)]
+    table = lattice.summary(results.swept(cells))
+    xr.testing.assert_allclose(table.sel(beta=0.5, drop=True), lattice.summary(cells[1]))
+
+
 def test_a_sweep_over_sizes_gives_each_cell_its_own():
     cells = [results.independent(m, 2, 30) for m in (ISING, lattice.Ising(lattice.square(2), 0.5))]
     sweep = results.swept([cell.drop_vars("spins") for cell in cells])

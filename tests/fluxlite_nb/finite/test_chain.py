@@ -60,6 +60,15 @@ def test_distances_of_a_weighted_run():
     assert found.kl == pytest.approx(np.log(0.5 / 0.3))
 
 
+@pytest.mark.parametrize("chains", [0, slice(1)])
+def test_distances_of_some_chains_count_their_weights_alone(chains):
+    chain = fl.FiniteChain([1, 1])
+    run = fl.sample(fl.Tilt(), chain, particles=2, chains=2, steps=1, rng=0)
+    run["tokens"][:], run["weight"][:] = [[[0], [1]]], [[0.09, 0.01], [0.45, 0.45]]
+    found = fl.distances(run.isel(chain=chains), fl.exact_law(fl.Tilt(), chain))
+    assert found.total_variation == pytest.approx(0.4)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -130,6 +130,21 @@ def test_fit_takes_a_plain_array_and_respects_weights():
     assert not fl.fit(data).theta[:, ODD].any()
 
 
+def test_fit_takes_a_transposed_dataset_and_a_padded_cell_of_a_sweep():
+    settings = {"sampler": "reference", "lattice": "4x4", "beta": 0.3, "seed": 0}
+    cell = fl.sweep({"samples": [400, 800]}, **settings).sel(samples=400)
+    data = lattice.reference(lattice.Ising(lattice.square(4), 0.3), 400, rng=0)
+    for other in (cell, data.transpose()):
+        np.testing.assert_array_equal(fl.fit(other).theta, fl.fit(data).theta)
+
+
+@pytest.mark.parametrize("factor", [0, -1])
+def test_fit_refuses_bad_weights(factor):
+    data = lattice.as_samples(np.ones((8, 4, 4)), lattice.square(4))
+    with pytest.raises(ValueError, match="weight must"):
+        fl.fit(data.assign(weight=data.weight * factor))
+
+
 def test_saved_score_loads_whole(tmp_path):
     score = scores.wrong(lattice.square(5, 6), odd=True)
     score.save(tmp_path / "score.nc")
