@@ -30,6 +30,10 @@ def to_arviz(
         Whether to include the spins or tokens, besides the energy, magnetization and reward.
     rng : int or numpy.random.Generator
 
+    References
+    ----------
+    G. Kitagawa, J. Comput. Graph. Stat. 5, 1 (1996), for systematic resampling.
+
     Examples
     --------
     >>> model = lattice.Ising(lattice.square(4), beta=0.3)

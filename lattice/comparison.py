@@ -41,6 +41,10 @@ def compare(result: xr.Dataset, reference: xr.Dataset) -> xr.Dataset:
         and the Wasserstein-2 distances `w2_energy` of the total H, `w2_magnetization` of the total
         M, and `w2_abs_magnetization` of |M|/n. If neither has a model there is no `w2_energy`.
 
+    References
+    ----------
+    FluxLite, arXiv:2609.35947, appendix E.3.3.
+
     Examples
     --------
     >>> up = lattice.as_samples(np.ones((5, 4, 4)), lattice.square(4))

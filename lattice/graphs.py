@@ -278,13 +278,13 @@ def _checked_edges(edges: ArrayLike, n_sites: int) -> NDArray[np.int32]:
         pairs = pairs.reshape(0, 2)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise ValueError(f"edges must have the shape (m, 2), got {pairs.shape}")
-    failed_checks = {
+    rules = {
         f"sites are whole numbers from 0 to {n_sites - 1}": (
             (pairs < 0) | (pairs >= n_sites) | (pairs != np.floor(pairs))
         ).any(axis=1),
         "a site cannot be bonded to itself": pairs[:, 0] == pairs[:, 1],
     }
-    for rule, broken in failed_checks.items():
+    for rule, broken in rules.items():
         if broken.any():
             index = broken.argmax()
             raise ValueError(f"edge {index} is ({pairs[index, 0]:g}, {pairs[index, 1]:g}): {rule}")

@@ -214,6 +214,10 @@ class Potts(Model):
     field : float or array
         One number, which favours state 0; one for each state; or one for each site and state.
 
+    References
+    ----------
+    F. Y. Wu, Rev. Mod. Phys. 54, 235 (1982).
+
     Examples
     --------
     >>> float(lattice.Potts(lattice.chain(3), beta=1, states=3).energy([2, 2, 0]))

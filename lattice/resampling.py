@@ -18,9 +18,14 @@ def normalise(log_weight: Floats) -> tuple[Floats, Floats]:
     return shifted - log_total, (top + log_total)[..., 0]
 
 
+def probabilities(log_weight: Floats) -> Floats:
+    """Weights that sum to 1 in each row."""
+    return np.exp(normalise(log_weight)[0])
+
+
 def evened(log_weight: Floats) -> Floats:
     """Equal weights for those in each row that have any, or else for all."""
-    return np.exp(normalise(np.where(log_weight > -np.inf, 0, log_weight))[0])
+    return probabilities(np.where(log_weight > -np.inf, 0, log_weight))
 
 
 def effective_fraction(weight: Floats) -> Floats:

@@ -36,6 +36,7 @@ def summary(result: xr.Dataset) -> xr.Dataset:
     References
     ----------
     Efron, The Jackknife, the Bootstrap and Other Resampling Plans (SIAM, 1982).
+    Binder, Z. Phys. B 43, 119 (1981).
 
     Examples
     --------

@@ -21,7 +21,7 @@ def fork(job):
 
     def run():
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-        checkpointing.INTERVAL = checkpointing.PATIENCE = 0
+        checkpointing.INTERVAL = checkpointing.WRITE_TIMES = 0
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (it lasts as long as the process)
         job()
 

@@ -76,9 +76,9 @@ class Rule:
             return np.array([self.fixed], float).repeat(len(weight), axis=0)
         terms = (np.ascontiguousarray(array, float) for array in (source, divergence, weight))
         chains, count = len(weight), len(self.bases)
-        theta, room = np.zeros((chains, count)), np.zeros((chains, count + 4, count + 1))
+        theta, buffer = np.zeros((chains, count)), np.zeros((chains, count + 4, count + 1))
         penalty = float(self.penalty * ramp**2)
-        if not least_variance(*terms, self._anchor, penalty, self.shrink, room, theta):
+        if not least_variance(*terms, self._anchor, penalty, self.shrink, buffer, theta):
             raise FloatingPointError("a basis or the score gave a rate that is not finite")
         return self.damping * theta
 

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from lattice.datasets import SAMPLE_DIMS, Contents
-from lattice.resampling import normalise
+from lattice.resampling import normalise, probabilities
 
 from ..controls.rule import Regime
 from ..kernels.edges import Edge, make_edge
@@ -110,10 +110,6 @@ class Enumeration:
             index = np.ravel_multi_index(tuple(np.moveaxis(tokens, -1, 0)), chain.shape)
             dataset = dataset.assign(reward=(SAMPLE_DIMS, self.reward[index]))
         return dataset.assign_attrs(score=repr(chain), noise=chain.noise, gamma=self.gamma)
-
-
-def probabilities(log_weight: Floats) -> Floats:
-    return np.exp(normalise(log_weight)[0])
 
 
 def _marginals(log_table: Floats) -> Floats:

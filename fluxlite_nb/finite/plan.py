@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from lattice.resampling import probabilities
+
 from ..options import Control, Enumerated, Options
 from ..smc.planning import Plan, Planner, Size, Unpiloted, doubling
 from .chain import FiniteChain
-from .enumeration import Enumeration, probabilities
-from .population import follow
+from .enumeration import Enumeration
+from .population import propagate_law
 from .schemes import PAPER_STEPS, EnumeratedPath, ImportanceSampling, diffusion
 
 PAPER_PARTICLES = 4000  # as in the paper
@@ -41,7 +43,8 @@ def _first_path(enumeration: Enumeration, options: Options) -> EnumeratedPath:
         case Enumerated.IS_PRIOR:
             proposal = enumeration.chain.noised(0).ravel()
         case Enumerated.IS_GUIDED:
-            proposal = follow(diffusion(enumeration, Control.of("pg"), options.exact, steps))[0]
+            guided = diffusion(enumeration, Control.of("pg"), options.exact, steps)
+            proposal = propagate_law(guided)[0]
         case Enumerated.INDEPENDENT:
             proposal = probabilities(enumeration.log_target)
         case _:

@@ -7,14 +7,14 @@ import xarray as xr
 
 from lattice import cells
 from lattice.datasets import SAMPLE_DIMS, setting
-from lattice.resampling import normalise
+from lattice.resampling import normalise, probabilities
 from lattice.runtime import checks
 
 from ..options import Options
 from ..smc.path import Floats
 from ..targets.tilt import Tilt
 from .chain import FiniteChain
-from .enumeration import Enumeration, probabilities
+from .enumeration import Enumeration
 from .schemes import PAPER_STEPS, EnumeratedDiffusion, diffusion
 
 SMALLEST = 1e-15  # the paper clips probabilities here before it takes their KL divergence
@@ -60,7 +60,7 @@ def propagate(
     """
     options, steps = Options(control=control, scheme=scheme), checks.count("steps", steps)
     path = diffusion(Enumeration(target, chain), options.steering, options.exact, steps)
-    law, log_z, variance = follow(path)
+    law, log_z, variance = propagate_law(path)
     result = xr.Dataset({"probability": path.enumeration.table(law)})
     if not path.steering.rule.weighted:
         return result
@@ -75,6 +75,10 @@ def distances(result: xr.Dataset, exact: xr.Dataset) -> xr.Dataset:
     xarray.Dataset
         `total_variation`, and the paper's `kl`: KL(exact ‖ result) with both clipped at 10⁻¹⁵,
         which punishes every state that no particle is in.
+
+    References
+    ----------
+    FluxLite, arXiv:2609.35947.
 
     Examples
     --------
@@ -95,7 +99,7 @@ def distances(result: xr.Dataset, exact: xr.Dataset) -> xr.Dataset:
     )
 
 
-def follow(path: EnumeratedDiffusion) -> tuple[Floats, float, list[float]]:
+def propagate_law(path: EnumeratedDiffusion) -> tuple[Floats, float, list[float]]:
     """The last law of an infinite population, its log Z, and the increments' variances."""
     law, log_z = path.origin()
     variances = []

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lattice.datasets import Contents
-from lattice.resampling import normalise
+from lattice.resampling import normalise, probabilities
 from lattice.runtime import streams
 
 from ..options import Control
@@ -17,7 +17,7 @@ from ..paths.diffusion.proposal import Level
 from ..paths.diffusion.schemes import exact_level, noise_report
 from ..smc.path import START, Floats, Path, RunContext, State, Transition
 from .chain import floored_log
-from .enumeration import Enumeration, View, probabilities
+from .enumeration import Enumeration, View
 from .jumps import Jumps, draw
 from .steering import Flows, Steering, steering_for
 
@@ -62,8 +62,8 @@ class EnumeratedPath(Path):
     def describe(self, values: NDArray[Any]) -> Contents:
         return self.enumeration.describe(values)
 
-    def _settle(self, state: State) -> None:
-        """Park the particles that the target rules out, so that no mask is left in the result."""
+    def _replace_ruled_out(self, state: State) -> None:
+        """Move those that the target rules out to its mode, so that the result holds no mask."""
         log_target = self.enumeration.log_target
         state["index"][log_target[state["index"]] == -np.inf] = log_target.argmax()
 
@@ -79,7 +79,7 @@ class ImportanceSampling(EnumeratedPath):
 
     def advance(self, state: State, step: int, weight: Floats, context: RunContext) -> Transition:
         log_increment = (self.enumeration.log_target - floored_log(self.proposal))[state["index"]]
-        self._settle(state)
+        self._replace_ruled_out(state)
         return Transition(state, log_increment)
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> Contents:
@@ -103,14 +103,14 @@ class EnumeratedDiffusion(EnumeratedPath):
         """Where the path is after `step` steps."""
 
     @abstractmethod
-    def _weighted(self, step: int, clouds: Floats) -> list[Stage]:
+    def _weighted(self, step: int, laws: Floats) -> list[Stage]:
         """`stages`, for a control that carries weights."""
 
-    def stages(self, step: int, clouds: Floats) -> list[Stage]:
-        """Step `step` for each of the laws `clouds` [chain, state], or one step for them all."""
-        stages = self._weighted(step, clouds)
+    def stages(self, step: int, laws: Floats) -> list[Stage]:
+        """Step `step` for each of the empirical `laws` [chain, state], or one step for them all."""
+        stages = self._weighted(step, laws)
         if not self.steering.rule.weighted:
-            none = np.zeros(clouds.shape[1])
+            none = np.zeros(laws.shape[1])
             stages = [stage._replace(before=none, after=none) for stage in stages]
         if step + 1 < self.steps:
             return stages
@@ -134,7 +134,7 @@ class EnumeratedDiffusion(EnumeratedPath):
                 jumps.move(index, streams.derive(keys[group], leg), context.workers)
             log_increment[group] += stage.after[index]
         if step + 1 == self.steps:
-            self._settle(state)
+            self._replace_ruled_out(state)
         theta = np.repeat([stage.theta for stage in stages], len(rows) // len(groups), axis=0)
         return Transition(state, log_increment.ravel(), {"theta": theta})
 
@@ -142,14 +142,14 @@ class EnumeratedDiffusion(EnumeratedPath):
         sigma = [self.level(step + 1).sigma for step in range(self.steps)]
         return noise_report("finite", sigma, history["theta"], self.steering.names)
 
-    def _steer(self, level: Level, clouds: Floats | None) -> tuple[View, Flows, Floats]:
-        """The flows at `level`, with θ for each of `clouds`, or else for the path's own law."""
+    def _steer(self, level: Level, laws: Floats | None) -> tuple[View, Flows, Floats]:
+        """The flows at `level`, with θ for each of `laws`, or else for the path's own law."""
         view, rule = self.enumeration.view(level), self.steering.rule
         flows = self.steering.flows(view)
         weight = view.law[None]
-        if clouds is not None and rule.fixed is None:
-            # A cloud in one state, such as all masks, would choose θ = 0 and never leave it.
-            weight = np.where(np.count_nonzero(clouds, axis=1, keepdims=True) > 1, clouds, weight)
+        if laws is not None and rule.fixed is None:
+            # A chain in one state, such as all masks, would choose θ = 0 and never leave it.
+            weight = np.where(np.count_nonzero(laws, axis=1, keepdims=True) > 1, laws, weight)
         source = np.broadcast_to(view.source, weight.shape)
         divergence = np.broadcast_to(flows.divergence, (len(weight), *flows.divergence.shape))
         return view, flows, rule.choose(source, divergence, weight, level.ramp)
@@ -169,7 +169,7 @@ class ExactEnumerated(EnumeratedDiffusion):
     def level(self, step: float) -> Level:
         return exact_level(step / self.steps)
 
-    def _weighted(self, step: int, clouds: Floats) -> list[Stage]:
+    def _weighted(self, step: int, laws: Floats) -> list[Stage]:
         middle, last = self.level(step + 0.5), step + 1 == self.steps
         view, flows, (theta,) = self._steer(middle, None)
         legs = [self._jumps(flows, theta, 1 / (self.steps * middle.ramp_rate)).capped(MOST_RATE)]
@@ -208,10 +208,10 @@ class PaperEnumerated(EnumeratedDiffusion):
         sigma = PAPER_HORIZON * (1 - step / self.steps) ** 2
         return Level(sigma, 1 - sigma / PAPER_HORIZON, 1 / PAPER_HORIZON)
 
-    def _weighted(self, step: int, clouds: Floats) -> list[Stage]:
+    def _weighted(self, step: int, laws: Floats) -> list[Stage]:
         here, there = self.level(step), self.level(step + 1)
         dt = here.sigma - there.sigma
-        view, flows, thetas = self._steer(Level(*np.mean([here, there], axis=0)), clouds)
+        view, flows, thetas = self._steer(Level(*np.mean([here, there], axis=0)), laws)
         halves = dt / 2 * (view.growth + view.source + thetas @ flows.divergence.T)
         return [
             Stage(half, [self._jumps(flows, theta, dt)], half, theta)

@@ -15,7 +15,15 @@ TINY = 1e-36
 
 
 class Edge(NamedTuple):
-    """What a basis may read. p is the score's distribution, and q ∝ p^γ·e^r is the path's."""
+    """What a basis may read. p is the score's distribution, and q ∝ p^γ·e^r is the path's.
+
+    Examples
+    --------
+    >>> def downhill(edge):  # a flux towards lower energy
+    ...     return edge.kappa * np.maximum(edge.energy, 0)
+    >>> fl.VCG(["backward", downhill])
+    VCG(['backward', 'downhill'], damping=1.0, penalty=None, sweep=False)
+    """
 
     score: Any
     """ℓ = log p(y) − log p(x)."""

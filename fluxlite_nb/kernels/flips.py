@@ -119,13 +119,13 @@ def _held(held: NDArray[Any], site: int) -> tuple[Any, Any]:
 
 
 @formula
-def certainty() -> tuple[Any, Any]:
+def empty_product() -> tuple[Any, Any]:
     """A product of probabilities that cannot underflow, as (mantissa, power of two)."""
     return cast(1, np.float32), cast(0, np.int32)
 
 
 @formula
-def times(product: tuple[Any, Any], probability: Any) -> tuple[Any, Any]:
+def multiply(product: tuple[Any, Any], probability: Any) -> tuple[Any, Any]:
     bits = view(product[0] * np.maximum(probability, TINY), np.int32)
     power = (bits >> 23) - 127
     return view(bits - (power << 23), np.float32), product[1] + power
@@ -165,7 +165,7 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
         sites, held = near.spins.shape[1], np.empty((TILE, 2, LANES), np.float32)
         for block in range(first, last):
             low, high = load(keys, (block, 0)), load(keys, (block, 1))
-            product = certainty()
+            product = empty_product()
             for start in range(0, sites, TILE):
                 stop = min(start + TILE, sites)
                 for site in range(start, stop):
@@ -175,7 +175,7 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
                 for site in range(start, stop):
                     uniform = lane_uniform(low, high, site)
                     taken = move(near, step, (block, site), _held(held, site), uniform)
-                    product = times(product, taken)
+                    product = multiply(product, taken)
             store(log_probability, block, log_of(product))
 
     def weigh(
@@ -183,7 +183,7 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
     ) -> None:
         sites, held = near.spins.shape[1], np.empty((TILE, 2, LANES), np.float32)
         for block in range(first, last):
-            product = certainty()
+            product = empty_product()
             for start in range(0, sites, TILE):
                 stop = min(start + TILE, sites)
                 for site in range(start, stop):
@@ -194,7 +194,7 @@ def flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
                     _hold(held, site, time_reversed(edge, *total))
                 for site in range(start, stop):
                     taken = probability_of_move(near, step, (block, site), _held(held, site))
-                    product = times(product, taken)
+                    product = multiply(product, taken)
             store(log_probability, block, log_of(product))
 
     def balance(

@@ -19,7 +19,7 @@ from .patches import Network, sum_up
 LAZINESS = 0.3  # 0 is Metropolis, which can cycle for ever, and 1 the slower heat bath
 
 
-class Holders(NamedTuple):
+class Membership(NamedTuple):
     """The patches that hold each site. Those of layer l start at column `columns[l]`."""
 
     nodes: NDArray[np.uint32]
@@ -30,7 +30,7 @@ class Target(NamedTuple):
     """q, less the couplings of its reward."""
 
     network: Network
-    holders: Holders
+    membership: Membership
     log_odds: NDArray[np.float32]
     odd: bool
     """Whether the patches tell up from down."""
@@ -39,7 +39,7 @@ class Target(NamedTuple):
 
 @borrowing_formula
 def patch_log_odds(sums: Any, site: int, spin: Any, target: Target, columns: Any) -> Any:
-    """What the patches in these `columns` of the holders, layer by layer, add to the log-odds."""
+    """What the patches in these `columns` of `membership`, layer by layer, add to the log-odds."""
     total, c = cast(0, np.float32), target.log_odds
     for layer in range(len(c)):
         first, last = np.uint64(columns[layer]), np.uint64(columns[layer + 1])
@@ -47,7 +47,7 @@ def patch_log_odds(sums: Any, site: int, spin: Any, target: Target, columns: Any
             continue
         c0, c1, c2, c3, c5 = c[layer, 0], c[layer, 1], c[layer, 2], c[layer, 3], c[layer, 5]
         for column in range(first, last):
-            s = cast(load(sums, target.holders.nodes[site, column]) - spin, np.float32)
+            s = cast(load(sums, target.membership.nodes[site, column]) - spin, np.float32)
             z = s * s
             total += s * (c1 + z * (c3 + z * c5))
             if target.odd:
@@ -89,11 +89,11 @@ def sweep(first: int, last: int, spins: Any, target: Target, terms: Couplings, k
         field_reward = cast(0, np.float32)
         for site in range(sites):
             spin = load(sums, site)
-            log_odds = patch_log_odds(sums, site, spin, target, target.holders.columns)
+            log_odds = patch_log_odds(sums, site, spin, target, target.membership.columns)
             log_odds += target.ramp * reward_log_odds(sums, site, terms)
             change = change_of(spin, log_odds, lane_uniform(low, high, site))
-            for column in range(target.holders.nodes.shape[1]):
-                node = target.holders.nodes[site, column]
+            for column in range(target.membership.nodes.shape[1]):
+                node = target.membership.nodes[site, column]
                 store(sums, node, load(sums, node) + change)
             field_reward += terms.reward_field[site] * cast(spin + change, np.float32)
 

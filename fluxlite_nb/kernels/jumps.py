@@ -18,7 +18,7 @@ from lattice.runtime.jit import borrowing_formula, formula, kernel
 from .categorical import find
 from .edges import TINY, Edge, flip_probabilities, make_edge, reverse, time_reversed
 from .flips import add_divergences, may_cache, rates_of, total_rates
-from .tokens import TILE, Table, change_at, gather, seat, seats_and_tile
+from .tokens import TILE, Table, allocate_tile, assign_lanes, change_at, gather
 
 CHANGES = 4  # an edge's score, reward, energy and drift
 
@@ -57,9 +57,10 @@ class Jumps(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's room for one block of sites. Arrays of numbers have the lanes last."""
+    """One thread's working memory for one block of sites. Arrays of numbers have the lanes last."""
 
-    seats: NDArray[np.uint32]
+    items: NDArray[np.uint32]
+    """[lane, 3]: the particle, the site and its token."""
     tile: NDArray[np.float32]
     changes: NDArray[np.float32]
     rates: NDArray[np.float32]
@@ -76,7 +77,7 @@ def _make_work(step: Step, others: int) -> Work:
     theta = np.empty((step.theta.shape[1], 1, LANES), np.float32)
     source = np.empty((1, LANES), np.float32)
     return Work(
-        *seats_and_tile(),
+        *allocate_tile(),
         np.empty((TILE, CHANGES, LANES), np.float32),
         np.empty((others, LANES), np.float32),
         np.empty((-(-others // TILE), LANES), np.float32),
@@ -88,11 +89,11 @@ def _make_work(step: Step, others: int) -> Work:
 @borrowing_formula
 def _begin(x: Any, step: Step, block: int, work: Work) -> int:
     """Give each lane its site and its particle's numbers."""
-    used = seat(x, block, work.seats)
+    used = assign_lanes(x, block, work.items)
     for lane in range(LANES):
-        work.step.source[0, lane] = step.source[work.seats[lane, 0]]
+        work.step.source[0, lane] = step.source[work.items[lane, 0]]
         for basis in range(step.theta.shape[1]):
-            work.step.theta[basis, 0, lane] = step.theta[work.seats[lane, 0], basis]
+            work.step.theta[basis, 0, lane] = step.theta[work.items[lane, 0], basis]
     return used
 
 
@@ -101,7 +102,7 @@ def _mix(near: Neighbourhood, first: int, count: int, work: Work) -> None:
     """Set the changes of `count` neighbours from `first`."""
     for index in range(len(near.mix)):
         table = near.tables[index]
-        gather(table, work.seats, first, count, work.tile)
+        gather(table, work.items, first, count, work.tile)
         mix = near.mix[index, 0], near.mix[index, 1], near.mix[index, 2], near.mix[index, 3]
         for k in range(count):
             change = change_at(work.tile, k, table.limit)
@@ -122,7 +123,7 @@ def _edge_at(work: Work, k: int) -> Edge:
 def _draw(work: Work, keys: Any, used: int, goal: Any) -> None:
     """Choose where each lane's site goes."""
     for lane in range(used):
-        particle, site, token = work.seats[lane, 0], work.seats[lane, 1], work.seats[lane, 2]
+        particle, site, token = work.items[lane, 0], work.items[lane, 1], work.items[lane, 2]
         uniform, leave = streams.uniforms(streams.fork(keys[particle], site)), work.ends[1, lane]
         goal[particle, site] = token
         if uniform < leave:  # and then its number over `leave` is uniform again
@@ -135,7 +136,7 @@ def _draw(work: Work, keys: Any, used: int, goal: Any) -> None:
 @borrowing_formula
 def _note_probabilities(work: Work, used: int, found: Jumps) -> None:
     for lane in range(used):
-        particle, site, token = work.seats[lane, 0], work.seats[lane, 1], work.seats[lane, 2]
+        particle, site, token = work.items[lane, 0], work.items[lane, 1], work.items[lane, 2]
         goal, probability = found.goal[particle, site], work.ends[2, lane]
         if goal != token:
             share = work.rates[goal - (goal > token), lane] / (work.ends[0, lane] + TINY)

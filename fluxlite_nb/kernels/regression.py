@@ -23,17 +23,17 @@ def least_variance(
     anchor: Floats,
     penalty: float,
     shrink: bool,
-    room: Floats,
+    buffer: Floats,
     theta: Floats,
 ) -> bool:
     """Fill in `theta` [chain, basis]. False means that a covariance was not finite.
 
     The variance is penalised by `penalty`·|θ − `anchor`|², and with `shrink` by Var(g⁰)·|θ|²/N.
-    `room` [chain, basis + 4, basis + 1] and `theta` must come as zeros.
+    `buffer` [chain, basis + 4, basis + 1] and `theta` must come as zeros.
     """
     chains, particles, n = divergence.shape
     for c in range(chains):
-        table, mean, term, scale = room[c], room[c, n + 1], room[c, n + 2], room[c, n + 3]
+        table, mean, term, scale = buffer[c], buffer[c, n + 1], buffer[c, n + 2], buffer[c, n + 3]
         # The covariance of the n divergences and, last, the source.
         for p in range(particles):
             for i in range(n + 1):

@@ -37,36 +37,36 @@ class Table(NamedTuple):
 
 
 @formula
-def seats_and_tile() -> tuple[Any, Any]:
-    """Room for `seat` and `gather`."""
+def allocate_tile() -> tuple[Any, Any]:
+    """Working memory for `assign_lanes` and `gather`."""
     return np.empty((LANES, 3), np.uint32), np.empty((TILE + 1, LANES), np.float32)
 
 
 @borrowing_formula
-def seat(x: Any, block: int, seats: Any) -> int:
+def assign_lanes(x: Any, block: int, items: Any) -> int:
     """Set each lane's (particle, site, token), and count the lanes. Spare ones repeat the last."""
     particle, site = divmod(block * LANES, x.shape[1])
     used = min(LANES, x.size - block * LANES)
     for lane in range(LANES):
-        seats[lane, 0], seats[lane, 1], seats[lane, 2] = particle, site, x[particle, site]
+        items[lane, 0], items[lane, 1], items[lane, 2] = particle, site, x[particle, site]
         if lane + 1 < used:
             particle, site = (particle, site + 1) if site + 1 < x.shape[1] else (particle + 1, 0)
     return used
 
 
 @borrowing_formula
-def _level(row: Any, token: int) -> np.float32:
+def _baseline(row: Any, token: int) -> np.float32:
     """What changes are counted from. A score may rule out even the current token."""
     return row[token] if row[token] > -np.inf else np.float32(0)
 
 
 @borrowing_formula
-def gather(table: Table, seats: Any, first: int, count: int, tile: Any) -> None:
+def gather(table: Table, items: Any, first: int, count: int, tile: Any) -> None:
     """Copy `count` neighbours from `first` into `tile` [TILE + 1, lane]; the current token last."""
     start, one = np.uint64(first), np.uint64(1)  # unsigned, so that no index is tested for its sign
     for lane in range(LANES):
-        row, token = table.values[table.rows[seats[lane, 0]], seats[lane, 1]], seats[lane, 2]
-        tile[TILE, lane] = _level(row, token)
+        row, token = table.values[table.rows[items[lane, 0]], items[lane, 1]], items[lane, 2]
+        tile[TILE, lane] = _baseline(row, token)
         if first <= token < first + count:
             for k in range(np.uint64(count)):
                 tile[k, lane] = row[start + k + np.uint64(start + k >= token)]
@@ -86,13 +86,13 @@ def change_at(tile: Any, k: int, limit: Any) -> Any:
 def sum_odds(first: int, last: int, table: Table, x: Any, totals: Any) -> None:
     """Σ e^change over all of each site's tokens, as [block, lane]. The limit must be finite."""
     others = table.values.shape[2] - 1
-    seats, tile = seats_and_tile()
+    items, tile = allocate_tile()
     for block in range(first, last):
-        seat(x, block, seats)
+        assign_lanes(x, block, items)
         total = cast(1, np.float64)
         for start in range(0, others, TILE):
             count, part = min(TILE, others - start), cast(0, np.float32)
-            gather(table, seats, start, count, tile)
+            gather(table, items, start, count, tile)
             for k in range(count):
                 part += bounded_exp(load(tile, k) - load(tile, TILE), table.limit)
             total += cast(part, np.float64)
@@ -100,12 +100,12 @@ def sum_odds(first: int, last: int, table: Table, x: Any, totals: Any) -> None:
 
 
 @formula
-def _carried(probability: float, growth: float, states: int) -> float:
+def _propagated(probability: float, growth: float, states: int) -> float:
     return max(probability + growth * (probability - 1 / states), FLOOR * probability)
 
 
 @kernel
-def carried_probabilities(table: Table, totals: Any, x: Any, y: Any, dt: float) -> Any:
+def propagated_probabilities(table: Table, totals: Any, x: Any, y: Any, dt: float) -> Any:
     """P(x_i)·P(y_i) as [particle, site], where P is a site's distribution given the rest of x.
 
     P has `dt` less noise than `table`, which holds ℓ at x and has the `totals` of `sum_odds`.
@@ -117,10 +117,10 @@ def carried_probabilities(table: Table, totals: Any, x: Any, y: Any, dt: float) 
             here = there = 1 / np.float64(totals[particle, site])
             if y[particle, site] != x[particle, site]:
                 row = table.values[table.rows[particle], site]
-                change = row[y[particle, site]] - _level(row, x[particle, site])
+                change = row[y[particle, site]] - _baseline(row, x[particle, site])
                 there *= np.exp(min(max(change, -table.limit), table.limit))
-            carried = _carried(here, growth, states) * _carried(there, growth, states)
-            probabilities[particle, site] = carried
+            propagated = _propagated(here, growth, states) * _propagated(there, growth, states)
+            probabilities[particle, site] = propagated
     return probabilities
 
 

@@ -14,7 +14,7 @@ from lattice.runtime import checks
 from ..calls import Call, batch_limit, distinct, name_of, require_function
 from ..kernels.tokens import Table
 from ..smc.planning import Plan, Planner
-from ..targets.tilt import Tilt
+from ..targets.tilt import reward_of
 from .base import Score
 from .products import Factor, Product
 
@@ -122,7 +122,7 @@ class ExternalScore(UserModel):
         return plan_tokens(target, product or self, planner)
 
     def site_bytes(self, target: Any) -> int:
-        reward = target.checked if isinstance(target, Tilt) else None
+        reward = reward_of(target)
         extra = self.trained_on is not None or (reward is not None and callable(reward.changes))
         return 70 + 4 * self.states * (5 if extra else 2)
 
@@ -199,6 +199,11 @@ class MaskedDenoiser(UserModel):
     batch : int, optional
         The most states in one call. By default, as many as give 2²⁵ numbers or hold 2²⁰ sites.
 
+    References
+    ----------
+    It is steered by the discrete particle filter of
+    P. Fearnhead and P. Clifford, J. R. Stat. Soc. B 65, 887 (2003).
+
     Examples
     --------
     >>> def coins(x):  # every token is 0 or 1 with equal probability
@@ -264,7 +269,7 @@ class MaskedDenoiser(UserModel):
         return plan_masked(target, product or self, planner)
 
     def site_bytes(self, target: Any) -> int:
-        reward = target.checked if isinstance(target, Tilt) else None
+        reward = reward_of(target)
         children = 260 * min(self.states, SHORTLIST) // self.length
         return 110 + children + (0 if reward is None else 36 * reward.completions)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.gibbs import Holders
+from ..kernels.gibbs import Membership
 from ..kernels.patches import END, Network, Tiles
 from .families import FAMILIES, Part, sites_of, strides
 
@@ -59,13 +59,13 @@ class Layout:
         return Network(bounds, counted, _lists(children), _lists(parents))
 
     @functools.cached_property
-    def holders(self) -> Holders:
+    def membership(self) -> Membership:
         tables = []
         for name, family in FAMILIES.items():
             offsets = [(name, offset) for _, offset in sites_of(name) if family.powers]
             table = np.sort(self._table("site", offsets, 1))
             tables.append(table[table != ABSENT].reshape(len(table), -1))
-        return Holders(np.hstack(tables), np.cumsum([0] + [table.shape[1] for table in tables]))
+        return Membership(np.hstack(tables), np.cumsum([0] + [table.shape[1] for table in tables]))
 
     def sites(self, corner: Shape) -> NDArray[np.intp]:
         """The site of the torus at each spin of the window, if the tile starts at `corner`."""

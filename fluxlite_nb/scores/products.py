@@ -24,6 +24,10 @@ class Product(Score):
     exponents : sequence of float, optional
         The γ_m, of either sign; by default 1 each.
 
+    References
+    ----------
+    G. E. Hinton, Neural Computation 14, 1771 (2002).
+
     Examples
     --------
     >>> def coins(x):  # every token is 0 or 1 with equal probability

@@ -24,7 +24,7 @@ class Effect(NamedTuple):
     error: float
 
 
-def best_law(seen: Surroundings) -> Floats:
+def fit_pseudo_likelihood(seen: Surroundings) -> Floats:
     """The βJ and βh of the greatest pseudo-likelihood, by Newton's method."""
     (down, up), design = seen.shares, np.array([SUMS, np.ones(len(SUMS))])
     law, ridge = np.zeros(2), 1e-9  # keeps it finite where no spin opposes its neighbours
@@ -41,11 +41,12 @@ class Residuals:
 
     def __init__(self, seen: Surroundings, law: Any) -> None:
         mean = np.tanh(law[0] * SUMS + law[1])
-        left = np.array([[-1], [1]]) - mean
+        values = np.array([[-1], [1]]) - mean
         # Rare flips may be far more or far fewer than expected, so the variance counts both.
-        variance = (left**2 + 1 - mean**2) / 2 + 1e-12
+        variance = (values**2 + 1 - mean**2) / 2 + 1e-12
         self.seen = seen
-        self.left, self.variance = (a.astype(np.float32).take(seen.cases) for a in (left, variance))
+        self.values = values.astype(np.float32).take(seen.cases)
+        self.variance = variance.astype(np.float32).take(seen.cases)
 
     def correlation(self, other: Any, shared: int = 4, sites: Any = None) -> Effect:
         """With `other`, a function of the other spins, over all sites or those that `sites` marks.
@@ -55,7 +56,7 @@ class Residuals:
         product of spins recurs at up to `shared` sites, which multiplies the last two variances.
         """
         seen = self.seen
-        sites = np.ones(len(self.left), bool) if sites is None else sites
+        sites = np.ones(len(self.values), bool) if sites is None else sites
         means = self.terms(other, sites) @ seen.groups.T
         by_site, by_group = means.sum(axis=1), means[sites].mean(axis=0)
         between_groups = np.square(by_group - seen.mass * by_group.sum()).sum()
@@ -67,14 +68,14 @@ class Residuals:
 
     def terms(self, other: Any, sites: Any = slice(None)) -> NDArray[np.float32]:
         """residual·`other` as [site, sample], in its standard deviations at these `sites`."""
-        other = np.broadcast_to(other, self.left.shape).astype(np.float32)
+        other = np.broadcast_to(other, self.values.shape).astype(np.float32)
         variance = np.mean((self.variance * other * other @ self.seen.weight)[sites])
-        other *= self.left
+        other *= self.values
         other /= np.sqrt(variance or 1)
         return other
 
 
-def unevenness(seen: Surroundings, terms: NDArray[Any]) -> Effect:
+def inhomogeneity(seen: Surroundings, terms: NDArray[Any]) -> Effect:
     """The spread from site to site of the mean of `terms`, whose variance is 1 at most.
 
     Its square is a U-statistic: a covariance between distant groups, which noise leaves at 0.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import lattice
 
-from .residuals import Effect, Residuals, best_law, unevenness
+from .residuals import Effect, Residuals, fit_pseudo_likelihood, inhomogeneity
 from .surroundings import SUMS, Spins, Surroundings
 
 # A departure must be both significant and large. Honest data then pass with room to spare, also
@@ -26,13 +26,13 @@ ADVICE = (
     "The built-in score holds only Ising laws with one coupling and one field on a torus: "
     "give your own network to fl.ExternalScore, or sample a known model with no score"
 )
-Finding = tuple[float, str]  # an effect's size, which is 0 unless it is plain, and its cause
+Finding = tuple[float, str]  # an effect's size, which is 0 unless it is significant, and its cause
 
 
 def require_ising(data: xr.Dataset, grids: NDArray[Any], claim: lattice.Ising | None) -> None:
     """Raise an error if `grids`, the spins of `data`, are of no such law or not of the `claim`."""
     seen = Surroundings(data, grids)
-    law = best_law(seen)
+    law = fit_pseudo_likelihood(seen)
     size, cause = max(_departures(Residuals(seen, law)))
     if size:
         raise ValueError(f"cannot fit these data: {cause}. {ADVICE}")
@@ -40,7 +40,7 @@ def require_ising(data: xr.Dataset, grids: NDArray[Any], claim: lattice.Ising | 
         return
     claimed = claim.beta * claim.coupling, claim.beta * claim.field
     residuals = Residuals(seen, claimed)
-    if any(_plain(residuals.correlation(other)) for other in (seen.neighbours, 1)):
+    if any(_significant(residuals.correlation(other)) for other in (seen.neighbours, 1)):
         raise ValueError(
             f"the data are not from their stated model, which has βJ = {claimed[0]:.3g} and "
             f"βh = {claimed[1]:.3g}: they show βJ = {law[0]:z.2f} and βh = {law[1]:z.2f}. Give the "
@@ -58,28 +58,30 @@ def _departures(residuals: Residuals) -> Iterator[Finding]:
         # An open lattice's corners differ from its edges, which would swell the error.
         if (sites := (depth == 0) & (along > 0) & (along < length - 1)).any():
             yield (
-                _plain(residuals.correlation(across, shared=1, sites=sites)),
+                _significant(residuals.correlation(across, shared=1, sites=sites)),
                 f"the first {name} is not bonded to the last as others are, as on an open lattice",
             )
     yield (
-        _plain(residuals.correlation(at(0, 1) + at(0, -1) - at(1, 0) - at(-1, 0))),
+        _significant(residuals.correlation(at(0, 1) + at(0, -1) - at(1, 0) - at(-1, 0))),
         "they are anisotropic, with one coupling along the rows and another along the columns",
     )
     for name, other in _beyond_bonds(seen):
         yield (
-            _plain(residuals.correlation(other)),
+            _significant(residuals.correlation(other)),
             f"a spin also depends on {name}, as in images or in another model's samples",
         )
     yield (
-        _plain(residuals.correlation(np.sign(seen.magnetization - seen.spins), len(seen.rows))),
+        _significant(
+            residuals.correlation(np.sign(seen.magnetization - seen.spins), len(seen.rows))
+        ),
         "a spin depends on the whole sample's magnetisation, as when that is held fixed",
     )
     varies = "their law varies from place to place, as with disorder, open edges or images"
     for factor in (1, at(0, 1), at(1, 0)):
-        yield _plain(unevenness(seen, residuals.terms(factor))), varies
+        yield _significant(inhomogeneity(seen, residuals.terms(factor))), varies
     # A blank margin leaves hardly any residual, but it has fewer broken bonds than the middle.
     spread = max(seen.agreement.std(), LEAST_SPREAD)
-    yield _plain(unevenness(seen, seen.agreement / spread), LEAST_PATTERN), varies
+    yield _significant(inhomogeneity(seen, seen.agreement / spread), LEAST_PATTERN), varies
     yield _frozen(seen), "they have domain walls but no thermal noise, as drawn images do"
     yield (
         LEAST_EFFECT * (seen.copies.max() > MOST_COPIES),
@@ -104,7 +106,7 @@ def _beyond_bonds(seen: Surroundings) -> Iterator[tuple[str, Spins]]:
     yield "triples of its neighbours", seen.neighbours * (squares - 10)
 
 
-def _plain(effect: Effect, least: float = LEAST_EFFECT) -> float:
+def _significant(effect: Effect, least: float = LEAST_EFFECT) -> float:
     return abs(effect.size) * (abs(effect.size) > max(ERRORS * effect.error, least))
 
 

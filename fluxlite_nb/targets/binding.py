@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..smc.path import Floats
 from .guesses import ROUNDING, site_terms
 from .rewards import Reward, per_value
-from .tilt import Tilt
+from .tilt import reward_of
 
 MOST_TRIED = 2**10  # neighbours of a state, for trying them all at every step
 FEW = 2**6  # with so few, first-order weights need not trust the probes
@@ -24,9 +24,9 @@ class BoundReward:
     values: NDArray[Any]
     table: NDArray[np.float32] | None = None
     """[site, value]: a sum over sites, whose changes stand for the reward's."""
-    whole: bool = False
+    additive: bool = False
     """Whether nothing else was found in the reward, so that `fn` can wait until the end."""
-    certain: bool = False
+    known: bool = False
     """Whether the reward is its `table`, or 0, by its very definition."""
 
     def __call__(self, x: NDArray[Any]) -> Floats:
@@ -55,11 +55,11 @@ class BoundReward:
 
 def bind(target: Any, sites: int, values: NDArray[Any], exact: bool) -> BoundReward:
     """Check the reward of `target`, if it has one, and decide what its "auto" changes are."""
-    reward, strict = target.checked if isinstance(target, Tilt) else None, not exact
+    reward, strict = reward_of(target), not exact
     if reward is None:
-        return BoundReward(None, values, certain=True)
-    if (known := reward.known_table(sites, values)) is not None:
-        return BoundReward(reward, values, known, whole=True, certain=True)
+        return BoundReward(None, values, known=True)
+    if (table := reward.known_table(sites, values)) is not None:
+        return BoundReward(reward, values, table, additive=True, known=True)
     if strict and reward.changes == "none":
         raise ValueError("scheme='paper' is wrong without the reward's changes, got changes='none'")
     if reward.changes != "auto":
@@ -72,5 +72,5 @@ def bind(target: Any, sites: int, values: NDArray[Any], exact: bool) -> BoundRew
     if strict and summed and neighbours > FEW:
         return BoundReward(reward, values, terms.table)
     if not strict and (terms.residual < WEAK or neighbours > MOST_TRIED):
-        return BoundReward(reward, values, terms.table, whole=summed and bool(terms.table.any()))
+        return BoundReward(reward, values, terms.table, additive=summed and bool(terms.table.any()))
     return BoundReward(replace(reward, changes="all"), values)

@@ -45,3 +45,8 @@ class Tilt:
             return self.reward
         changes = getattr(self.reward, "changes", "auto")
         return Reward(self.reward, changes, sees_masks=getattr(self.reward, "sees_masks", False))
+
+
+def reward_of(target: object) -> Reward | None:
+    """The checked reward of any target. Only a `Tilt` can have one."""
+    return target.checked if isinstance(target, Tilt) else None

@@ -83,6 +83,12 @@ class NativeMove(Move):
     """A move as the samplers run it, on particles in its own layout. Write `update` and `cost`.
 
     Its fields are its settings, which a file stores.
+
+    Examples
+    --------
+    >>> move = lattice.moves.Metropolis().on(lattice.Ising(lattice.square(4), beta=0.3))
+    >>> move.name, move.cost > 0
+    ('local', True)
     """
 
     model = cast(Model, None)
@@ -166,8 +172,8 @@ class NativeMove(Move):
         """Advance `state` over `span`, with a key a chain, and fill `draws` [chain, draw, site]."""
         spins, unweighted = self.layout.pack(state["spins"], workers), np.zeros(len(keys))
         due = range(span.due, span.last + 1, span.thin)
-        stops = {*range(span.first, span.last, LONGEST_CALL), *due, span.last}
-        for first, last in pairwise(sorted(stops)):
+        boundaries = {*range(span.first, span.last, LONGEST_CALL), *due, span.last}
+        for first, last in pairwise(sorted(boundaries)):
             betas = np.full(last - first + 1, self.model.beta)
             self.anneal(spins, unweighted, betas, streams.derive(keys[None], first), workers)
             if last in due:

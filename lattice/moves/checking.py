@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from ..models import Model
-from ..resampling import Floats, normalise
+from ..resampling import Floats, probabilities
 from ..runtime import checks, streams
 from ..runtime.threads import Workers
 from .base import Move, NativeMove
@@ -101,7 +101,7 @@ def _tests(
 ) -> Iterator[Event]:
     """The worst event of each family, after each number of `SWEEPS`."""
     model, layout = move.model, move.layout
-    exact = np.exp(normalise(-model.beta * model.energy(states))[0])
+    exact = probabilities(-model.beta * model.energy(states))
     start = states[rng.choice(len(states), samples, p=exact)]
     keys = rng.integers(2**64, size=(1, samples), dtype=np.uint64)
     spins, again = layout.pack(start, workers), layout.pack(start, workers)

@@ -65,17 +65,17 @@ class HeatBath(NativeMove):
 
 @kernel
 def _sweep(first: int, last: int, spins: Any, tables: Tables, beta: Any, keys: Any) -> None:
-    room = np.empty((len(tables.values), LANES), np.float32)
+    buffer = np.empty((len(tables.values), LANES), np.float32)
     for block in range(first, last):
         own, low, high = spins[block], load(keys, (block, 0)), load(keys, (block, 1))
         for site in tables.order:
             uniform = streams.lane_uniform(low, high, site)
-            store(own, site, _draw(own, site, tables, beta, uniform, room))
+            store(own, site, _draw(own, site, tables, beta, uniform, buffer))
 
 
 @borrowing_formula
-def _draw(spins: Any, site: Any, tables: Tables, beta: Any, uniform: Any, room: Any) -> Any:
-    """A value for `site`. The `room` holds −H of each state, and then the cumulative weights."""
+def _draw(spins: Any, site: Any, tables: Tables, beta: Any, uniform: Any, buffer: Any) -> Any:
+    """A value for `site`. The `buffer` holds −H of each state, and then the cumulative weights."""
     (start, neighbours, _), values = tables.adjacency, tables.values
     row, top = min(site, np.uint32(len(tables.field) - 1)), cast(-np.inf, np.float32)
     for state in range(np.uint64(len(values))):
@@ -84,12 +84,12 @@ def _draw(spins: Any, site: Any, tables: Tables, beta: Any, uniform: Any, room: 
             local += np.where(
                 load(spins, neighbours[link]) == values[state], tables.agreement[link], 0
             )
-        store(room, state, local)
+        store(buffer, state, local)
         top = np.maximum(top, local)
     total, drawn = cast(0, np.float32), cast(values[0], values.dtype.type)
     for state in range(len(values)):
-        total += np.exp(beta * (load(room, state) - top))
-        store(room, state, total)
+        total += np.exp(beta * (load(buffer, state) - top))
+        store(buffer, state, total)
     for state in range(np.uint64(1), np.uint64(len(values))):
-        drawn = np.where(uniform * total > load(room, state - np.uint64(1)), values[state], drawn)
+        drawn = np.where(uniform * total > load(buffer, state - np.uint64(1)), values[state], drawn)
     return drawn

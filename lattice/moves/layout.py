@@ -144,8 +144,8 @@ def bond_sum(spins: Any, edges: Any, agreement: Any) -> Any:
 
 
 @borrowing_formula
-def energy_of(spins: Any, h: Hamiltonian, counts: Any, room: Any) -> Any:
-    """H of `spins` [site, lane]. A uniform field needs their `counts`. `room` is scratch."""
+def energy_of(spins: Any, h: Hamiltonian, counts: Any, buffer: Any) -> Any:
+    """H of `spins` [site, lane]. A uniform field needs their `counts`. It overwrites `buffer`."""
     field, in_field = h.field, cast(0, np.float64)
     if len(field) == 1:
         for state in range(len(counts)):
@@ -155,9 +155,9 @@ def energy_of(spins: Any, h: Hamiltonian, counts: Any, room: Any) -> Any:
             up = load(spins, site) == 1
             in_field += np.where(up, cast(field[site, 1], np.float64), field[site, 0])
     else:
-        store(room, (), in_field)
+        store(buffer, (), in_field)
         for site in range(len(field)):
             for lane in range(LANES):
-                room[lane] += field[site, np.uint64(spins[site, lane])]
-        in_field = load(room, ())
+                buffer[lane] += field[site, np.uint64(spins[site, lane])]
+        in_field = load(buffer, ())
     return -(h.scale * bond_sum(spins, h.edges, h.agreement) + h.offset) - in_field

@@ -2,7 +2,7 @@
 
 Steering twists the acceptance probability p to p + p(1 − p)·δ, and divides the weight by the factor
 1 + (accepted − p)·δ by which that favoured the outcome. This is exact for any δ between −1 and 1
-that is known before the draw. Here δ = θ₀·ΔE + s·(the push of the spin's blocks).
+that is known before the draw. Here δ = θ₀·ΔE + s·(the bias field of the spin's blocks).
 """
 
 import functools
@@ -23,7 +23,7 @@ from ..runtime.threads import Workers
 from . import scales, trials
 from .base import NativeMove
 from .layout import Keys
-from .scales import Tree, add, add_projections, find_pushes
+from .scales import Tree, add, add_projections, find_biases
 from .trials import Terms, table_of
 from .wolff import Wolff
 
@@ -138,8 +138,8 @@ class Fluxes:
         ends = self.model.graph.edges
         strength = np.broadcast_to(np.abs(self.model.coupling), len(ends)).repeat(2)
         field = np.bincount(ends.ravel(), strength).max(initial=0) + np.abs(self.model.field).max()
-        energy = scales.MOST_PUSH / (2 * field) if field else 0.0
-        return np.array([energy, *np.ones(len(self.names) - 1)])  # pushes bound themselves
+        energy = scales.MOST_BIAS / (2 * field) if field else 0.0
+        return np.array([energy, *np.ones(len(self.names) - 1)])  # biases bound themselves
 
 
 class Sweeps(NamedTuple):
@@ -175,7 +175,7 @@ class Scratch(NamedTuple):
     sums: NDArray[np.int8]
     """Of the spins that the last half sweep met. They lead the other half's next moves."""
     means: NDArray[np.float32]
-    pushes: NDArray[np.float32]
+    biases: NDArray[np.float32]
     gradient: NDArray[np.float32]
 
 
@@ -211,7 +211,7 @@ def run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
                 delta = flux * delta_energy
                 if blocks:
                     cell, sign = tree.cell[slot], cast(spin, np.float32)
-                    delta += sign * load(scratch.pushes, cell)
+                    delta += sign * load(scratch.biases, cell)
                 twisted = probability + (probability - probability * probability) * delta
             accepted = load(scratch.uniforms, k) <= twisted
             spin = np.where(accepted, proposed, spin)
@@ -223,10 +223,10 @@ def run_of(trial: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
             if blocks:
                 add(scratch.sums, cell, spin)
             if learning:
-                surprise = np.where(accepted, 1.0, 0.0) - twisted
-                gradient += surprise * delta_energy
+                residual = np.where(accepted, 1.0, 0.0) - twisted
+                gradient += residual * delta_energy
                 if blocks:
-                    add(scratch.gradient, cell, surprise * sign)
+                    add(scratch.gradient, cell, residual * sign)
         return energy_change, _log1p(twist) if steered else twist, gradient
 
     return run
@@ -250,7 +250,7 @@ def sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
                     add(scratch.sums, tree.cell[slot], load(own, terms.order[slot]))
             for turn in range(len(sweeps.tables)):
                 if blocks:
-                    find_pushes(tree, theta, scratch.sums, scratch.means, scratch.pushes)
+                    find_biases(tree, theta, scratch.sums, scratch.means, scratch.biases)
                     scratch.sums[:] = 0
                     if learning:
                         scratch.gradient[:] = 0

@@ -1,6 +1,6 @@
 """Blocks of sites at every scale, on any graph, and the fluxes that their mean spins drive.
 
-A block with the mean spin m pushes each of its spins by a·m + b·m³, with an a and a b for each
+A block with the mean spin m gives its spins the bias field a·m + b·m³, with an a and a b for each
 scale. That is the gradient of Σ m² and Σ m⁴, the slowest parts of the energy of a ferromagnet.
 """
 
@@ -15,7 +15,7 @@ from ..runtime.jit import borrowing_formula, kernel
 from .colouring import sweep_order
 
 CELL = 16  # the most sites in a block of the finest scale; each scale joins 4 blocks of the last
-MOST_PUSH = 0.45
+MOST_BIAS = 0.45
 
 
 class Tree(NamedTuple):
@@ -95,18 +95,18 @@ def _add_up(tree: Tree, values: Any) -> None:
 
 
 @borrowing_formula
-def find_pushes(tree: Tree, theta: Any, sums: Any, means: Any, pushes: Any) -> None:
-    """From the `sums` of half of the spins of each cell, fill in `means` and `pushes`."""
+def find_biases(tree: Tree, theta: Any, sums: Any, means: Any, biases: Any) -> None:
+    """From the `sums` of half of the spins of each cell, fill in `means` and `biases`."""
     for cell in range(tree.first[1]):
         store(means, cell, cast(load(sums, cell), np.float32) * (2 / CELL))
     _add_up(tree, means)
-    store(pushes, tree.first[-1], cast(0, np.float32))
+    store(biases, tree.first[-1], cast(0, np.float32))
     for scale in range(len(tree.first) - 2, -1, -1):
         linear, cubic = load(theta, 2 * scale + 1), load(theta, 2 * scale + 2)
         for block in range(tree.first[scale], tree.first[scale + 1]):
             m = load(means, block)
-            push = load(pushes, tree.parent[block]) + m * (linear + cubic * m * m)
-            store(pushes, block, np.minimum(np.maximum(push, -MOST_PUSH), MOST_PUSH))
+            bias = load(biases, tree.parent[block]) + m * (linear + cubic * m * m)
+            store(biases, block, np.minimum(np.maximum(bias, -MOST_BIAS), MOST_BIAS))
 
 
 @borrowing_formula

@@ -113,11 +113,11 @@ def _head(path: StrPath, texts: list[str]) -> tuple[list[str], Line, bool]:
         above.append(line)
     else:
         broken = [line for line in above if _is_broken_row(line, above[-1])]
-        cause = f": {_fault(broken[0])}" if broken else ""
+        cause = f": {_bad_value(broken[0])}" if broken else ""
         raise ValueError(f"{path} holds no row of numbers{cause}")
     for title in above[: len(above) - labelled]:
         if _is_broken_row(title, line):
-            raise ValueError(f"{path}, {_fault(title)} (if it is a title, start it with #)")
+            raise ValueError(f"{path}, {_bad_value(title)} (if it is a title, start it with #)")
     return above[-1].fields if above else [], line, labelled
 
 
@@ -192,7 +192,7 @@ def _numbers(path: StrPath, line: Line) -> NDArray[np.float64]:
     except ValueError:
         values = np.array([_number(field) for field in line.fields])
     if not np.isfinite(values).all():
-        raise ValueError(f"{path}, {_fault(line)}")
+        raise ValueError(f"{path}, {_bad_value(line)}")
     return values
 
 
@@ -210,7 +210,7 @@ def _is_number(field: str) -> bool:
     return math.isfinite(_number(field))
 
 
-def _fault(line: Line) -> str:
+def _bad_value(line: Line) -> str:
     field = next((field for field in line.fields if not _is_number(field)), "")
     if THOUSANDS_OR_DECIMAL.fullmatch(field):
         cause = f"{field} is ambiguous: write {field.replace(',', '')} or {field.replace(',', '.')}"

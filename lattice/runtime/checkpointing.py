@@ -23,7 +23,7 @@ from .disk_arrays import DiskArray, Log, OutputArray
 Arrays = dict[str, NDArray[Any]]
 
 INTERVAL = 5.0  # seconds between checkpoints, at least
-PATIENCE = 30  # and at least this many times as long as the last took to write
+WRITE_TIMES = 30  # and at least this many times as long as the last took to write
 RESULT, FINISHED = "result.nc", "finished"
 SUFFIX, SIZES = "tape", "tape sizes"  # of an output array's file, and of its size in a checkpoint
 logger = logging.getLogger("lattice")
@@ -88,7 +88,7 @@ class FileCheckpoints(Checkpoints):
         sizes = {array: log.size for array, log in self._logs.items()}
         self._save(self.folder / f"{name}.npz", arrays, sizes)
         now = time.monotonic()
-        self._next = now + max(INTERVAL, PATIENCE * (now - began))
+        self._next = now + max(INTERVAL, WRITE_TIMES * (now - began))
 
     def load(self, name: str) -> Arrays | None:
         if not (path := self.folder / f"{name}.npz").exists():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .store import StrPath, staging_directory
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-TRIFLE = 2**24  # bytes of memory that are not worth asking about
+NEGLIGIBLE_BYTES = 2**24  # the free memory is not even read for less
 DISK_FACTOR = 1.3  # streamed output lies on disk raw and, at under 0.3 of that, compressed
 
 
@@ -48,7 +48,7 @@ def free_memory() -> int:
 
 
 def require_memory(size: float, what: str, advice: str) -> None:
-    if size > TRIFLE and size > (free := free_memory()):
+    if size > NEGLIGIBLE_BYTES and size > (free := free_memory()):
         raise ValueError(
             f"{what} would need {in_units(size)} of memory, and {in_units(free)} is free: {advice}"
         )

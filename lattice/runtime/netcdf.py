@@ -33,7 +33,7 @@ def with_checksums(dataset: xr.Dataset) -> xr.Dataset:
 
 
 @contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Hold the netCDF lock, and put off Ctrl-C, which can leave xarray's own locks taken."""
     with LOCK:
         handler = signal.getsignal(signal.SIGINT)
@@ -52,8 +52,8 @@ def undisturbed() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: Any) -> Iterator[None]:
-    """`undisturbed`, and name the file if it cannot be read. The library only says "HDF error"."""
-    with undisturbed():
+    """`uninterrupted`, and name a file that cannot be read. The library only says "HDF error"."""
+    with uninterrupted():
         try:
             yield
         except PermissionError:

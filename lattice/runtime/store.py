@@ -127,7 +127,7 @@ def write(dataset: xr.Dataset, path: Path, arrays: Mapping[str, OutputArray] | N
     The variables named in `arrays` are taken from there.
     """
     rest = netcdf.with_checksums(dataset.drop_vars(arrays or ()).copy())
-    with netcdf.undisturbed():
+    with netcdf.uninterrupted():
         rest.to_netcdf(path, engine="netcdf4")
     if arrays:
         copy_arrays(dataset, arrays, path)

@@ -11,7 +11,7 @@ HEADER = (
 KINDS = ("tiny", "usual", "ten times", "untuned")
 MOST_OVER_BEST = 2
 MOST_GROWTH = 1.5  # over that of the job; caches and noise explain less
-TRIFLE = 0.02  # seconds that are not worth a flag
+NEGLIGIBLE_SECONDS = 0.02  # not worth a flag
 
 
 def rows(name: str, feature: Feature, costs: list[Cost]) -> str:
@@ -38,12 +38,12 @@ def flags(index: int, costs: list[Cost], latency: float) -> Iterator[str]:
     cost, best = costs[index], min(cost.seconds / cost.work for cost in costs)
     if index == 0 and cost.seconds > latency:
         yield "latency"
-    if cost.seconds - costs[0].seconds - TRIFLE > MOST_OVER_BEST * best * cost.work:
+    if cost.seconds - costs[0].seconds - NEGLIGIBLE_SECONDS > MOST_OVER_BEST * best * cost.work:
         yield "slow"
     if index == 2:
         usual = costs[1]
         most = MOST_GROWTH * max(10, cost.work / usual.work)
-        if cost.seconds - TRIFLE > most * usual.seconds:
+        if cost.seconds - NEGLIGIBLE_SECONDS > most * usual.seconds:
             yield "time outgrows the job"
         if cost.memory > most * usual.memory:
             yield "memory outgrows the job"

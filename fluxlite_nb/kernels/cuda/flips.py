@@ -18,15 +18,15 @@ from ..flips import (
     Neighbourhood,
     Step,
     add_divergences,
-    certainty,
     edge_at,
+    empty_product,
     flip_kernels,
     log_of,
     may_cache,
     move,
+    multiply,
     probability_of_move,
     rates_of,
-    times,
     total_rates,
 )
 
@@ -55,17 +55,17 @@ def _flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
         raise ValueError(f"a GPU takes at most {MOST_BASES} bases, got {count}: use device='cpu'")
 
     def propose(near: Neighbourhood, step: Step, keys: Any, log_probability: Any) -> None:
-        block, product = cuda.blockIdx.x, certainty()
+        block, product = cuda.blockIdx.x, empty_product()
         low, high = load(keys, (block, 0)), load(keys, (block, 1))
         for site in row_share(0, near.spins.shape[1]):
             edge = edge_at(near, step, block, site)
             total = total_rates(edge, rates(edge), rates(reverse(edge)), step, block)
             taken = move(near, step, (block, site), total, lane_uniform(low, high, site))
-            product = times(product, taken)
+            product = multiply(product, taken)
         report(log_probability, block, log_of(product))
 
     def weigh(near: Neighbourhood, step: Step, sums: Any, log_probability: Any) -> None:
-        block, product = cuda.blockIdx.x, certainty()
+        block, product = cuda.blockIdx.x, empty_product()
         parts = cuda.shared.array((MOST_ROWS, count, LANES), np.float32)
         _clear(parts)
         for site in row_share(0, near.spins.shape[1]):
@@ -73,7 +73,7 @@ def _flip_kernels(bases: tuple[Callable[[Edge], Any], ...]) -> FlipKernels:
             outs, backs = rates(edge), rates(reverse(edge))
             add_divergences(edge, outs, backs, parts, cuda.threadIdx.y)
             total = time_reversed(edge, *total_rates(edge, outs, backs, step, block))
-            product = times(product, probability_of_move(near, step, (block, site), total))
+            product = multiply(product, probability_of_move(near, step, (block, site), total))
         report(log_probability, block, log_of(product))
         _add_up(parts, sums)
 

@@ -104,7 +104,7 @@ def _evaluate(
 def _launch_sweep(
     gpu: Gpu, blocks: int, spins: Any, target: Target, terms: Couplings, keys: Any
 ) -> None:
-    shape, columns = teams(blocks), target.holders.columns
+    shape, columns = teams(blocks), target.membership.columns
     cuts = columns[-1] * np.arange(shape[1][1] + 1) // shape[1][1]
     shares = columns.clip(cuts[:-1, None], cuts[1:, None])
     scratch = gpu.once(_find_links, target.network), _sums(gpu, blocks, target.network), shares
@@ -131,16 +131,16 @@ def _sweep(spins: Any, target: Target, terms: Couplings, keys: Any, scratch: Any
     """Sites up to nine apart share a patch, so they take turns, and the rows share the patches."""
     block, sites = cuda.blockIdx.x, spins.shape[1]
     sums, columns = scratch[1][block], scratch[2][cuda.threadIdx.y]
-    room = cuda.shared.array((MOST_ROWS, LANES), np.float32)
+    buffer = cuda.shared.array((MOST_ROWS, LANES), np.float32)
     low, high = load(keys, (block, 0)), load(keys, (block, 1))
     _sum_up(spins[block], target.network, scratch[0], sums)
     field_reward = cast(0, np.float32)
     for site in range(sites):
         # All is read before the barrier in `team_sum`, and every row makes the same choice.
         spin, reward = load(sums, site), target.ramp * reward_log_odds(sums, site, terms)
-        log_odds = team_sum(room, patch_log_odds(sums, site, spin, target, columns)) + reward
+        log_odds = team_sum(buffer, patch_log_odds(sums, site, spin, target, columns)) + reward
         change = change_of(spin, log_odds, lane_uniform(low, high, site))
-        _spread_change(sums, target.holders.nodes[site], columns, change)
+        _spread_change(sums, target.membership.nodes[site], columns, change)
         field_reward += terms.reward_field[site] * cast(spin + change, np.float32)
         barrier()
     sign = global_sign(field_reward, target, lane_uniform(low, high, sites))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lattice.runtime.blocks import LANES, count_blocks
 from lattice.runtime.threads import Workers
 
-from ...kernels.tokens import Table, carried_probabilities, sum_odds
+from ...kernels.tokens import Table, propagated_probabilities, sum_odds
 from ...scores.absorbing import UNCUT, possible_masks, refuse_masks
 from ...scores.external import ExternalScore
 from ...smc.path import Floats, State
@@ -31,9 +31,9 @@ class Density(NamedTuple):
 class RunningDensity:
     """Follows log p_σ of one score, to second order in the step.
 
-    Each site's law given the others is carried from both ends of a step to its middle, as its own
-    noise would carry it, and the move is made there. For independent sites that is exact, however
-    sharp their laws. At the start, Λ is the pseudo-likelihood.
+    Each site's law given the others is propagated from both ends of a step to its middle, under its
+    own noise, and the move is made there. For independent sites that is exact, however sharp their
+    laws. At the start, Λ is the pseudo-likelihood.
     """
 
     score: ExternalScore
@@ -42,13 +42,13 @@ class RunningDensity:
     last: bool
     """Whether no network is called between this one and the next move."""
 
-    def depart(self, state: State, sigma: float) -> None:
-        """Credit the first half of the last move, which is all that the old table is needed for."""
+    def add_first_half(self, state: State, sigma: float) -> None:
+        """Add the first half of the last move to Λ. Nothing else needs the old table."""
         name, x, sigma = self.name, state["tokens"], self.score.within_range(sigma)
         if f"{name}_excess" in state:
             half_step = (state[f"{name}_sigma"][0] - sigma) / 2
-            credit = self._carried(state, state["previous"], x, half_step)
-            state[f"{name}_excess"] = state[f"{name}_excess"] + credit
+            half = self._propagated(state, state["previous"], x, half_step)
+            state[f"{name}_excess"] = state[f"{name}_excess"] + half
 
     def evaluate(self, state: State, sigma: float, drift: bool, workers: Workers) -> Density:
         """Call the score on `state["tokens"]`, twice for `drift`, and bring Λ up to date."""
@@ -63,8 +63,8 @@ class RunningDensity:
         sigma, excess = self.score.within_range(sigma), np.zeros(len(x))
         if not first:
             half_step = (state[f"{name}_sigma"][0] - sigma) / 2
-            credit = self._carried(state, x, state["previous"], -half_step)
-            excess = state[f"{name}_excess"] - credit
+            half = self._propagated(state, x, state["previous"], -half_step)
+            excess = state[f"{name}_excess"] - half
         state[f"{name}_excess"], state[f"{name}_sigma"] = excess, np.full(len(x), sigma)
         running = excess - np.log(total).sum(axis=1, dtype=float)
         source = (1 - total / self.score.states).sum(axis=1, dtype=float)
@@ -83,9 +83,9 @@ class RunningDensity:
         refuse_masks(self.score, tokens)
         return self._ratios(x, sigma)
 
-    def _carried(self, state: State, x: NDArray[Any], y: NDArray[Any], dt: float) -> Floats:
+    def _propagated(self, state: State, x: NDArray[Any], y: NDArray[Any], dt: float) -> Floats:
         """½·Σ log P(x_i)·P(y_i), where P is a site's law given the rest of x at `dt` less noise."""
-        probabilities = carried_probabilities(
+        probabilities = propagated_probabilities(
             kept(state, self.name), state[f"{self.name}_total"], x, y, dt
         )
         return np.log(probabilities).sum(axis=1, dtype=float) / 2

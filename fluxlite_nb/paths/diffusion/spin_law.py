@@ -22,10 +22,10 @@ class SpinLaw(NamedTuple):
     model: lattice.Ising
     """The same law, if the score knows the model behind its data."""
 
-    def regime(self, hidden: bool) -> Regime:
-        """What the controls may know. A `hidden` reward is one that the couplings leave out."""
+    def regime(self, black_box: bool) -> Regime:
+        """What the controls may know. A `black_box` reward is one that the couplings leave out."""
         terms = self.couplings
-        strength = abs(terms.reward_field).max() + abs(terms.reward_bond).max() + hidden
+        strength = abs(terms.reward_field).max() + abs(terms.reward_bond).max() + black_box
         return Regime(
             self.gamma, float(strength), len(terms.neighbours), bool(terms.energy_bond.any())
         )

@@ -44,7 +44,7 @@ class Tables(NamedTuple):
 class SpinProposal(Proposal):
     """Steers a patch score to an Ising model, or to a tilt of its own law. See `split`.
 
-    A reward that is a sum over sites is compiled in as a field. Any other is `opaque`, and is
+    A reward that is a sum over sites is compiled in as a field. Any other is a `black_box`, and is
     called from Python at every step.
     """
 
@@ -58,17 +58,17 @@ class SpinProposal(Proposal):
         self.graph = getattr(target, "graph", score.graph)
         self.sites, self.normalised = self.graph.n_sites, score.trained_on is not None
         self.reward = bind(target, self.sites, SPINS, exact)
-        table = self.reward.table if self.reward.whole else None
-        self.opaque = self.reward.fn is not None and table is None
+        table = self.reward.table if self.reward.additive else None
+        self.black_box = self.reward.fn is not None and table is None
         down, up = np.zeros((2, self.sites)) if table is None else table.astype(float).T
         self.field, self.constant = (up - down) / 2, (up + down).sum() / 2
 
-        law = split(target, score, None if self.opaque else self.field, cautious)
+        law = split(target, score, None if self.black_box else self.field, cautious)
         self.score, self.gamma, self.couplings, model = law
-        self.model = model if self.normalised and self.reward.certain else None
-        self.regime, self.trained_on = law.regime(hidden=self.opaque), score.trained_on
-        self.thread_safe = self.reward.certain
-        self.step_cost, self.compiled = STEP_COST * self.sites, not self.opaque
+        self.model = model if self.normalised and self.reward.known else None
+        self.regime, self.trained_on = law.regime(black_box=self.black_box), score.trained_on
+        self.thread_safe = self.reward.known
+        self.step_cost, self.compiled = STEP_COST * self.sites, not self.black_box
         self._tables: dict[float, Tables] = {}
         self.attrs = {"gamma": self.gamma, "score": repr(score)}
 
@@ -101,25 +101,25 @@ class SpinProposal(Proposal):
             (model,) = polynomials(self.graph.shape, rate, 0 * rate)
             patch.evaluate(self.graph, model, spins, state["score_rate"], workers)
         reward = strict = self._launch(couple, state, context, self.couplings)
-        if self._asks(level):
-            strict = strict + self._ask(state, context)
+        if self._calls_reward(level):
+            strict = strict + self._call_reward(state, context)
             reward = soften(strict + self.constant, context.particles) - self.constant
         terms = state["log_q"], state["reward_rate"], state["source"] = np.empty((3, context.size))
         numbers = self.gamma, self.constant, level.ramp, level.ramp_rate
         _add_reward(totals, reward, reward if level.sigma else strict, *numbers, terms)
 
-    def _asks(self, level: Level) -> bool:
-        """Whether the user's reward is called. It has the last word over a table found by trial."""
-        return self.opaque or (not (self.reward.certain or level.sigma))
+    def _calls_reward(self, level: Level) -> bool:
+        """Whether the user's reward is called. At the end it overrides a probed table."""
+        return self.black_box or (not (self.reward.known or level.sigma))
 
-    def _ask(self, state: State, context: RunContext) -> Floats:
+    def _call_reward(self, state: State, context: RunContext) -> Floats:
         """What the compiled terms leave out of the reward. Its changes are added to theirs."""
         x = self.values(state, context)
-        if self.opaque:
+        if self.black_box:
             changes = on_host(state["reward"]) + pack(self.reward.flips(x), np.float32)
             state["reward"] = context.workers.put(changes)
         rewards = self.reward(x)
-        if self.opaque:
+        if self.black_box:
             state["rewards"] = rewards
         return rewards - x @ self.field - self.constant
 
@@ -129,18 +129,18 @@ class SpinProposal(Proposal):
         return self._launch(loop, state, context, self._step(state, rates, context), keys)
 
     def weigh(self, state: State, rates: Rates, context: RunContext) -> Floats:
-        return self._diverge(_loops(rates, context).weigh, state, rates, context)
+        return self._launch_with_divergence(_loops(rates, context).weigh, state, rates, context)
 
     def balance(self, state: State, rates: Rates, context: RunContext) -> Floats:
-        source = self._diverge(_loops(rates, context).balance, state, rates, context)
+        source = self._launch_with_divergence(_loops(rates, context).balance, state, rates, context)
         return source + state["reward_rate"]
 
     def sweep(self, state: State, level: Level, step: int, context: RunContext) -> bool:
-        if self._asks(level):
-            return False  # it would have to be asked after every site
-        laid, spins = layout(self.graph.shape), state["spins"]
+        if self._calls_reward(level):
+            return False  # it would have to be called after every site
+        tables, spins = layout(self.graph.shape), state["spins"]
         law = Target(
-            laid.network, laid.holders, *self._tables_at(level)[1:], np.float32(level.ramp)
+            tables.network, tables.membership, *self._tables_at(level)[1:], np.float32(level.ramp)
         )
         keys = streams.pack_keys(context.keys(step, GIBBS))
         context.workers.launch(
@@ -148,7 +148,9 @@ class SpinProposal(Proposal):
         )
         return True
 
-    def _diverge(self, loop: Any, state: State, rates: Rates, context: RunContext) -> Floats:
+    def _launch_with_divergence(
+        self, loop: Any, state: State, rates: Rates, context: RunContext
+    ) -> Floats:
         sums = aligned((len(state["spins"]), len(rates.bases), LANES), np.float32)
         with compiling(rates.bases):  # a run's first launch with its bases is here
             totals = self._launch(loop, state, context, self._step(state, rates, context), sums)

@@ -86,8 +86,8 @@ class TokenProposal(Proposal):
         state = {"tokens": np.arange(2, dtype=np.int32).repeat(self.sites).reshape(2, -1)}
         reward = self._reward(state, self._log_weights(state))
         size = round(token_terms.largest_change(state, reward), 5) / 2
-        hidden = self.reward.fn is not None or len(self.densities) > 1
-        return max(size, LEAST_STRENGTH * hidden)
+        black_box = self.reward.fn is not None or len(self.densities) > 1
+        return max(size, LEAST_STRENGTH * black_box)
 
     def draw(self, context: RunContext) -> State:
         keys = streams.derive(context.keys(0, START)[:, None], np.arange(self.sites))
@@ -96,7 +96,7 @@ class TokenProposal(Proposal):
 
     def evaluate(self, state: State, level: Level, drift: bool, context: RunContext) -> None:
         for density in self.densities:
-            density.depart(state, level.sigma)
+            density.add_first_half(state, level.sigma)
         token_terms.forget_tables(state)
         weights = self._log_weights(state)
         reward = self._reward(state, weights)
@@ -150,7 +150,7 @@ class TokenProposal(Proposal):
             rows = np.arange(len(x)) % len(table)
             changes = token_terms.keep(state, "reward", Table.of(table, rows))
         rewards = self.reward.fn.once_each(values)
-        if not self.reward.certain:
+        if not self.reward.known:
             state["rewards"] = rewards
         return Term(rewards, changes)
 

@@ -1,4 +1,4 @@
-"""What the pilots found: heavy states, each with a law of independent sites for its outskirts.
+"""What the pilots found: heavy states, each with a law of independent sites around it.
 
 A rare mode shows in a denoiser's output only after many of its tokens, and later still if one of
 them is wrong. So a pilot finds its peak, and loses most states that differ from it early on. At the

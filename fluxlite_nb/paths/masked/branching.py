@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.resampling import normalise
+from lattice.resampling import probabilities
 from lattice.runtime import streams
 
 from ...smc.path import RESAMPLE, Descent, Floats, RunContext, State, Transition
 from . import priorities
 from .basins import Basins
-from .children import Children, Indices, Outlook, branch
+from .children import Children, Indices, Lookahead, branch
 from .law import Tokens
 from .pairs import Pairs
 from .path import Ordered
@@ -71,10 +71,10 @@ class Branching(Ordered):
         law, last = self.law, step + 1 == self.steps
         site = state["order"][:, step].repeat(context.particles)
         place, shortlist = np.searchsorted(law.free, site), partial(self._shortlist, state, step)
-        children, outlook = branch(law, state, site, self.guides, shortlist, step, context)
+        children, lookahead = branch(law, state, site, self.guides, shortlist, step, context)
         children = children.at(self._stratified(children, state, step, context))
-        rewards = None if last else self._forecast(state, outlook, step, context)
-        priority = self._priority(state, step, children, outlook)
+        rewards = None if last else self._forecast(state, lookahead, step, context)
+        priority = self._priority(state, step, children, lookahead)
         if self.basins:
             known = self.basins.of_children(state, children, place)
             priority += priorities.BASINS * children.possible * known
@@ -111,11 +111,13 @@ class Branching(Ordered):
             priority += particles * self.basins.of_tokens(state["basins"][particle], place)
         return priority
 
-    def _priority(self, state: State, step: int, children: Children, outlook: Outlook) -> Floats:
+    def _priority(
+        self, state: State, step: int, children: Children, lookahead: Lookahead
+    ) -> Floats:
         """The mixture of all guesses at the children's shares of Z, but for the basins'."""
         law, left = self.law, self.steps - step - 1
         table_sums, reward = self._expected_reward(state, step, children)
-        ahead = outlook.log_totals.sum(axis=1)[children.parent]
+        ahead = lookahead.log_totals.sum(axis=1)[children.parent]
         priority = priorities.by_weight(children, table_sums, reward + ahead)
         if self.pairs:
             paired = self.pairs.forecast(state, children, self._places(state)[:, step:])
@@ -156,14 +158,16 @@ class Branching(Ordered):
         return np.argsort(rank + turned, axis=1, kind="stable")
 
     def _forecast(
-        self, state: State, outlook: Outlook, step: int, context: RunContext
+        self, state: State, lookahead: Lookahead, step: int, context: RunContext
     ) -> Floats | None:
         """Bring the `residual` up to date, and give the rewards that it took."""
         law, alive = self.law, state["log_mass"] > -np.inf
         if law.reward is None or not (law.completions or (law.sees_masks and step)):
             return None
         rewards = np.full((context.size, max(law.completions, 1)), np.nan)
-        completed, rewards[alive] = law.rewards(state["tokens"][alive], outlook.completions[alive])
+        completed, rewards[alive] = law.rewards(
+            state["tokens"][alive], lookahead.completions[alive]
+        )
         residuals = np.full(rewards.shape, -np.inf)
         own = law.terms(completed, self.guides, state["guide"][alive, None, None])
         residuals[alive] = rewards[alive] - own.sum(axis=2, dtype=float)
@@ -190,7 +194,7 @@ class Branching(Ordered):
             rewards[whole.possible] = law.tilt.checked.once_each(x)
         whole.log_mass[rewards == -np.inf] = -np.inf
         reward = np.where(whole.possible, rewards, 0)
-        priority = np.exp(normalise(whole.log_weight + reward)[0])
+        priority = probabilities(whole.log_weight + reward)
         kept, index = whole.keep(priority, particles, offsets)
         sampled = np.take_along_axis(whole.log_count > 0, index, axis=1)
         move = self._descend(state, kept, site, np.take_along_axis(reward, index, axis=1))
@@ -229,7 +233,7 @@ class Branching(Ordered):
         each could have lost, so one that was likely to be kept adds its binomial variance.
         """
         particles = sampled.shape[1]
-        weight = sampled * np.exp(normalise(state["log_weight"].reshape(sampled.shape))[0])
+        weight = sampled * probabilities(state["log_weight"].reshape(sampled.shape))
         pairs = zip(state["origin"].reshape(sampled.shape), weight, strict=True)
         squares = np.array([np.square(np.bincount(*pair)).sum() for pair in pairs])
         unseen = ROUNDING * self.steps * self.law.sharpness + ~state["exact"] / particles

@@ -56,7 +56,7 @@ class Children(NamedTuple):
         return kept, index
 
 
-class Outlook(NamedTuple):
+class Lookahead(NamedTuple):
     """A particle's masked sites, taken as independent draws ∝ π·e^a under its own table a."""
 
     log_totals: Floats
@@ -73,8 +73,8 @@ def branch(
     priority: Callable[[Indices, Floats], Floats],
     step: int,
     context: RunContext,
-) -> tuple[Children, Outlook]:
-    """Each particle's children at its `site`, and its outlook.
+) -> tuple[Children, Lookahead]:
+    """Each particle's children at its `site`, and its lookahead.
 
     If they are many, `priority(particles, log π)` draws a shortlist of them.
     """
@@ -82,7 +82,7 @@ def branch(
     room, keys = context.particles * min(law.states, SHORTLIST), law.keys(step, context)
     first, quota = _places(alive.reshape(context.shape), state["share"], room, law.states)
     parents = np.arange(0, context.size, context.particles).repeat(room)
-    tokens, log_mass = np.full(len(parents), law.filler), np.full(len(parents), -np.inf)
+    tokens, log_mass = np.full(len(parents), law.placeholder), np.full(len(parents), -np.inf)
     log_count, log_totals = np.zeros(len(parents)), np.zeros(x.shape)
     completions = np.zeros((*x.shape, law.completions), np.int32)
 
@@ -105,11 +105,11 @@ def branch(
         log_mass[place] = state["log_mass"][parent] + log_pi[row, token]
         log_count[place] = state["log_count"][parent] - log_kept
 
-    completions[log_totals == -np.inf] = law.filler
+    completions[log_totals == -np.inf] = law.placeholder
     log_totals[np.arange(context.size), site] = 0
     flat = parents, tokens, log_mass, log_count
     children = Children._make(array.reshape(-1, room) for array in flat)
-    return children, Outlook(log_totals, completions)
+    return children, Lookahead(log_totals, completions)
 
 
 def _places(alive: NDArray[np.bool_], share: Floats, room: int, states: int) -> tuple[Any, Any]:

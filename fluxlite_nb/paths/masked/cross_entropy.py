@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lattice.resampling import effective_fraction, normalise
+from lattice.resampling import effective_fraction, normalise, probabilities
 from lattice.runtime import streams
 
 from ...kernels import categorical
@@ -40,7 +40,7 @@ class Surrogate:
         law, rows = self.law, np.arange(log_q.shape[0] * log_q.shape[1])
         uniforms = streams.uniforms(streams.derive(key, rows[:, None], np.arange(draws)))
         tokens = categorical.draw(log_q.reshape(len(rows), -1), rows, uniforms)[0]
-        tokens[tokens == law.mask] = law.filler
+        tokens[tokens == law.mask] = law.placeholder
         x = np.tile(law.template, (len(log_q), draws, 1))
         x[..., law.free] = tokens.reshape(len(log_q), -1, draws).swapaxes(1, 2)
         return x
@@ -89,7 +89,7 @@ def _tempered(log_weight: Floats) -> Floats:
     """The weights to the highest power, up to 1, that leaves `LEAST_ESS`. Those of 0 stay 0."""
 
     def weights(log_power: Floats) -> Floats:
-        return np.exp(normalise(np.exp(log_power)[:, None] * log_weight)[0])
+        return probabilities(np.exp(log_power)[:, None] * log_weight)
 
     def even(log_power: Floats) -> NDArray[np.bool_]:
         return effective_fraction(weights(log_power)) * log_weight.shape[1] > LEAST_ESS

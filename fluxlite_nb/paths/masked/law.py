@@ -66,7 +66,8 @@ class MaskedLaw:
         """π to the power 1/sharpness is about as broad as one model's own law."""
         first = self.models[0]
         self.template, self.mask, self.states = first.template, first.mask, first.states
-        self.filler = int(self.mask == 0)  # what stands where nothing can be drawn: never the mask
+        self.placeholder = int(self.mask == 0)
+        """The token that stands where none can be drawn. It is never the mask."""
         self.order = first.order
         self._bare: list[Logits] = []
         self.free = np.flatnonzero(self.template == self.mask)
@@ -108,7 +109,7 @@ class MaskedLaw:
         self, x: Tokens, wanted: Flags, keys: Any, ramp: float, unguided: bool = False
     ) -> Proposal:
         """Call each model once on each distinct particle, and draw for the `wanted` sites."""
-        draws = np.full((*x.shape, 1 + self.completions), self.filler, np.int32)
+        draws = np.full((*x.shape, 1 + self.completions), self.placeholder, np.int32)
         log_total, plain = np.zeros(x.shape), draws[..., 0].copy()
         for piece in self.conditionals(x, wanted):
             at, rows = piece.at, piece.rows
@@ -118,7 +119,7 @@ class MaskedLaw:
             draws[at], log_total[at] = self.draw(piece, terms, uniforms)
             if unguided:
                 plain[at] = categorical.draw(piece.logits[0], rows, uniforms[:, :1])[0][:, 0]
-        draws[log_total == -np.inf] = plain[log_total == -np.inf] = self.filler
+        draws[log_total == -np.inf] = plain[log_total == -np.inf] = self.placeholder
         return Proposal(draws[..., 0], log_total, draws[..., 1:], plain)
 
     def conditionals(self, x: Tokens, wanted: Flags) -> Iterator[Piece]:

@@ -42,7 +42,9 @@ class Pairs(NamedTuple):
         q, x = np.exp(surrogate.prior), surrogate.draw(surrogate.prior[None], 1, key)[0]
         site, token = np.indices(q.shape).reshape(2, -1)
         neighbours = x.repeat(size, axis=0)
-        neighbours[np.arange(size), law.free[site]] = np.where(token == law.mask, law.filler, token)
+        neighbours[np.arange(size), law.free[site]] = np.where(
+            token == law.mask, law.placeholder, token
+        )
         changes = surrogate.changes(x)[0]
         couplings = surrogate.changes(neighbours).reshape(*q.shape, *q.shape) - changes
         couplings[np.arange(sites), :, np.arange(sites)] = 0

@@ -21,7 +21,7 @@ from ...smc import driver
 from ...smc.path import Floats, RunContext, State
 from .basins import Basins
 from .branching import ROUNDING, Branching
-from .children import Children, Indices, Outlook
+from .children import Children, Indices, Lookahead
 from .guides import fit_guides
 from .law import NEVER, MaskedLaw
 from .pairs import Pairs
@@ -126,17 +126,19 @@ class Search(Branching):
         priority[np.arange(len(particle)), informative] += 1
         return priority
 
-    def _priority(self, state: State, step: int, children: Children, outlook: Outlook) -> Floats:
-        priority = super()._priority(state, step, children, outlook)
+    def _priority(
+        self, state: State, step: int, children: Children, lookahead: Lookahead
+    ) -> Floats:
+        priority = super()._priority(state, step, children, lookahead)
         order, places = state["order"][0], self._places(state)[0]
         revealed = self.bare[places[:step], state["tokens"][:, order[:step]]].sum(axis=1)
         independent = revealed[children.parent] + self.bare[places[step], children.token]
         priority += FORECAST * shares_by_rank(children.log_mass - independent)
 
-        before = state["outlook"][state["parent"]] if step else 0
-        state["outlook"] = outlook.log_totals.clip(-1 / ROUNDING)
-        ahead, live = state["outlook"][:, order[step + 1 :]], np.unique(children.parent)
-        moved = (state["outlook"] - before)[:, order[step + 1 :]]
+        before = state["lookahead"][state["parent"]] if step else 0
+        state["lookahead"] = lookahead.log_totals.clip(-1 / ROUNDING)
+        ahead, live = state["lookahead"][:, order[step + 1 :]], np.unique(children.parent)
+        moved = (state["lookahead"] - before)[:, order[step + 1 :]]
         # A token that ends a mode moves the output too, but back to where most particles have it.
         reach = _unusual(moved, live) * _unusual(ahead - np.median(ahead[live], axis=0), live)
         latest = children.log_mass - state["log_mass"].clip(NEVER)[children.parent]
@@ -164,12 +166,12 @@ def _probe_tokens(law: MaskedLaw) -> Floats:
     tokens = np.flatnonzero(law.first_output()[0] > -np.inf)
     x = np.tile(law.template, (len(tokens), 1))
     x[:, law.free[0]] = tokens
-    outlook = np.zeros(law.states)
+    lookahead = np.zeros(law.states)
     for piece in law.conditionals(x, x == law.mask):
         log_totals = law.draw(piece, None, np.empty((len(piece.rows), 0)))[1]
-        np.add.at(outlook, tokens[piece.at[0]], log_totals / (len(law.free) - 1))
+        np.add.at(lookahead, tokens[piece.at[0]], log_totals / (len(law.free) - 1))
     # A token that cannot come first may still come later, so it gets the median.
-    known = tokens[np.isfinite(outlook[tokens])]
+    known = tokens[np.isfinite(lookahead[tokens])]
     loops = np.zeros(law.states)
-    loops[known] = outlook[known] - (np.median(outlook[known]) if len(known) else 0)
+    loops[known] = lookahead[known] - (np.median(lookahead[known]) if len(known) else 0)
     return loops

@@ -20,11 +20,11 @@ from ...runtime.cuda.loops import (
     teams,
 )
 from ..metropolis import Mode, Scratch, Sweeps, run_of, sweep_kernel
-from ..scales import NO_TREE, Tree, add, add_projections, find_pushes
+from ..scales import NO_TREE, Tree, add, add_projections, find_biases
 from ..trials import Terms, table_of
 
 
-class Timetable(NamedTuple):
+class Schedule(NamedTuple):
     """The slots of a sweep in tasks, each for one row, and the tasks in phases.
 
     No two sites of a phase are bonded, and no two tasks of a phase share a cell of the tree.
@@ -37,7 +37,7 @@ class Timetable(NamedTuple):
     slots: NDArray[np.int64]
 
 
-def make_timetable(terms: Terms, tree: Tree) -> Timetable:
+def make_schedule(terms: Terms, tree: Tree) -> Schedule:
     """Cut the sweep at its middle, and wherever a site is bonded to one since the last cut."""
     sites = len(terms.order)
     owner = np.repeat(np.arange(sites), (terms.start[1:] - terms.start[:-1]).astype(int))
@@ -53,7 +53,7 @@ def make_timetable(terms: Terms, tree: Tree) -> Timetable:
     slots = np.argsort(task, kind="stable")
     tasks = np.append(np.flatnonzero(np.diff(task[slots], prepend=-1)), sites)
     halves = np.searchsorted(cuts, [0, middle, sites])
-    return Timetable(halves, np.searchsorted(tasks, cuts), tasks, slots)
+    return Schedule(halves, np.searchsorted(tasks, cuts), tasks, slots)
 
 
 @device_function
@@ -64,13 +64,13 @@ def _clear(array: Any) -> None:
 
 @device_function
 def _sum_second_half(spins: Any, structure: Any, sums: Any) -> None:
-    terms, tree, timetable = structure
+    terms, tree, schedule = structure
     _clear(sums)
     barrier()
-    for phase in range(timetable.halves[1], timetable.halves[2]):
-        for task in row_share(timetable.phases[phase], timetable.phases[phase + 1]):
-            for place in range(timetable.tasks[task], timetable.tasks[task + 1]):
-                slot = timetable.slots[place]
+    for phase in range(schedule.halves[1], schedule.halves[2]):
+        for task in row_share(schedule.phases[phase], schedule.phases[phase + 1]):
+            for place in range(schedule.tasks[task], schedule.tasks[task + 1]):
+                slot = schedule.slots[place]
                 add(sums, tree.cell[slot], load(spins, terms.order[slot]))
         barrier()
 
@@ -82,7 +82,7 @@ def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
         spins: Any, structure: Any, given: Any, memory: Any, log_increment: Any, gradient: Any
     ) -> None:
         block, row = cuda.blockIdx.x, cuda.threadIdx.y
-        (terms, tree, timetable), (tables, ahead, keys, thetas) = structure, given
+        (terms, tree, schedule), (tables, ahead, keys, thetas) = structure, given
         uniforms = cuda.shared.array((MOST_ROWS, 1, LANES), np.float32)
         own, theta, floats = spins[block], thetas[block], memory[1][block]
         scratch = Scratch(uniforms[row], memory[0][block], floats[0], floats[1], floats[2])
@@ -93,7 +93,7 @@ def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
         for turn in range(len(tables)):
             if blocks:  # the tree is small beside the lattice, so one row climbs it
                 if row == 0:
-                    find_pushes(tree, theta, scratch.sums, scratch.means, scratch.pushes)
+                    find_biases(tree, theta, scratch.sums, scratch.means, scratch.biases)
                 barrier()
                 _clear(scratch.sums)
                 _clear(scratch.gradient)
@@ -101,10 +101,10 @@ def _loop_of(trial: Callable[..., Any], mode: Mode) -> Loop:
             drawn = np.uint64(turn * len(own))
             setting = table_of(tables[turn]), load(theta, 0), low, high, drawn
             energy_change = twist = cast(0, np.float32)
-            for phase in range(timetable.halves[turn % 2], timetable.halves[turn % 2 + 1]):
-                for task in row_share(timetable.phases[phase], timetable.phases[phase + 1]):
-                    for place in range(timetable.tasks[task], timetable.tasks[task + 1]):
-                        slots = (np.uint64(timetable.slots[place]), np.uint64(1))
+            for phase in range(schedule.halves[turn % 2], schedule.halves[turn % 2 + 1]):
+                for task in row_share(schedule.phases[phase], schedule.phases[phase + 1]):
+                    for place in range(schedule.tasks[task], schedule.tasks[task + 1]):
+                        slots = (np.uint64(schedule.slots[place]), np.uint64(1))
                         parts = run(own, (terms, tree), slots, setting, scratch)
                         energy_change, twist = energy_change + parts[0], twist + parts[1]
                         energy_gradient += parts[2]
@@ -131,7 +131,7 @@ def _sweep_kernel(trial: Callable[..., Any], mode: Mode) -> Callable[..., None]:
             gpu.scratch("cell sums", (blocks, int(tree.first[1]), LANES), np.int8),
             gpu.scratch("tree", (blocks, 3, int(tree.first[-1]) + 1, LANES), np.float32),
         )
-        structure = terms, tree, gpu.once(make_timetable, terms, tree)
+        structure = terms, tree, gpu.once(make_schedule, terms, tree)
         given = s.tables, s.ahead, s.keys, s.theta
         gpu.run(loop, teams(blocks), spins, structure, given, memory, s.log_increment, s.gradient)
 

@@ -13,7 +13,7 @@ from numba import cuda
 
 from ...runtime.blocks import pack
 from ...runtime.cuda.gpu import Gpu, twin_of
-from ...runtime.cuda.loops import Loop, crowd, device_function, number, own_groups, own_items
+from ...runtime.cuda.loops import Loop, device_function, flat_grid, number, own_groups, own_items
 from ...runtime.lanes import LANES, cast
 from ...runtime.streams import fork
 from ..base import Arrays, Span
@@ -40,7 +40,7 @@ class Forest(NamedTuple):
     log_ratio: Any
 
 
-class Turn(NamedTuple):
+class SweepKeys(NamedTuple):
     """Configuration i is swept with the key `fork(keys[i], label)`, or `keys[i]` for label 0."""
 
     keys: Any
@@ -49,7 +49,7 @@ class Turn(NamedTuple):
     """The width is 2^shift."""
 
 
-def sweep(gpu: Gpu, spins: Any, clusters: Clusters, turn: Turn) -> None:
+def sweep(gpu: Gpu, spins: Any, clusters: Clusters, sweep_keys: SweepKeys) -> None:
     """Sweep each configuration once."""
     shape, in_field = tuple(spins.shape), len(clusters.field) > 0
     forest = Forest(
@@ -58,15 +58,15 @@ def sweep(gpu: Gpu, spins: Any, clusters: Clusters, turn: Turn) -> None:
         gpu.scratch("change", shape, spins.dtype),
         gpu.scratch("log_ratio", shape if in_field else (1, 1), np.float64),
     )
-    for loop in (_plant, _bond, _weigh, _apply) if in_field else (_plant, _bond, _apply):
-        gpu.run(loop, crowd(*shape), forest, clusters, turn)
+    for loop in (_make_roots, _bond, _weigh, _apply) if in_field else (_make_roots, _bond, _apply):
+        gpu.run(loop, flat_grid(*shape), forest, clusters, sweep_keys)
 
 
 @twin_of(SwendsenWang.update)
 def _update(move: SwendsenWang, spins: Any, beta: float, keys: Keys, gpu: Gpu) -> None:
     flat = spins.reshape(len(spins), spins.shape[1] * LANES)
-    turn = Turn(pack(keys.ravel()).ravel(), 0, LANES.bit_length() - 1)
-    sweep(gpu, flat, prepare(move.model.at(beta)), turn)
+    sweep_keys = SweepKeys(pack(keys.ravel()).ravel(), 0, LANES.bit_length() - 1)
+    sweep(gpu, flat, prepare(move.model.at(beta)), sweep_keys)
 
 
 @twin_of(SwendsenWang.run_chains)
@@ -77,19 +77,19 @@ def _run_chains(
     spins = gpu.scratch("chains", held.shape, held.dtype)
     spins.copy_to_device(held)
     for label in range(first + 1, last + 1):
-        sweep(gpu, spins, move.clusters, Turn(keys, label, 0))
+        sweep(gpu, spins, move.clusters, SweepKeys(keys, label, 0))
         if label >= first_due and (label - first_due) % thin == 0:
             draws[:, (label - first_due) // thin] = spins.copy_to_host()
     held[...] = spins.copy_to_host()
 
 
 @device_function
-def _locate(turn: Turn, group: int, place: int) -> tuple[int, int, Any]:
+def _locate(sweep_keys: SweepKeys, group: int, place: int) -> tuple[int, int, Any]:
     """The site or edge at `place`, its lane, and the key of its configuration."""
-    index = place >> turn.shift
-    lane = place - (index << turn.shift)
-    key = turn.keys[(group << turn.shift) + lane]
-    return index, lane, fork(key, turn.label) if turn.label else key
+    index = place >> sweep_keys.shift
+    lane = place - (index << sweep_keys.shift)
+    key = sweep_keys.keys[(group << sweep_keys.shift) + lane]
+    return index, lane, fork(key, sweep_keys.label) if sweep_keys.label else key
 
 
 @device_function
@@ -125,11 +125,11 @@ def join(parent: Any, one: Any, other: Any) -> None:
 
 
 @Loop
-def _plant(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+def _make_roots(forest: Forest, clusters: Clusters, sweep_keys: SweepKeys) -> None:
     """Make each site a root, with a proposed change."""
     for group in own_groups(len(forest.spins)):
         for place in own_items(forest.spins.shape[1]):
-            site, _, key = _locate(turn, group, place)
+            site, _, key = _locate(sweep_keys, group, place)
             held = cast(forest.spins[group, place], clusters.swaps.dtype.type)
             swap = pairing(key, clusters.swaps)
             change = proposal(held, swap, clusters, _stream(key, site), site // LANES)
@@ -139,14 +139,14 @@ def _plant(forest: Forest, clusters: Clusters, turn: Turn) -> None:
 
 
 @Loop
-def _bond(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+def _bond(forest: Forest, clusters: Clusters, sweep_keys: SweepKeys) -> None:
     """Draw the bonds, and join the clusters at their ends."""
     ends, dtype = clusters.edges.ends, clusters.swaps.dtype.type
     for group in own_groups(len(forest.spins)):
-        for place in own_items(len(ends) // 2 << turn.shift):
-            edge, lane, key = _locate(turn, group, place)
-            one = (np.int64(ends[2 * edge]) << turn.shift) + lane
-            other = (np.int64(ends[2 * edge + 1]) << turn.shift) + lane
+        for place in own_items(len(ends) // 2 << sweep_keys.shift):
+            edge, lane, key = _locate(sweep_keys, group, place)
+            one = (np.int64(ends[2 * edge]) << sweep_keys.shift) + lane
+            other = (np.int64(ends[2 * edge + 1]) << sweep_keys.shift) + lane
             difference = cast(forest.spins[group, one] ^ forest.spins[group, other], dtype)
             at = min(edge // LANES, len(clusters.threshold) - 1), edge % LANES
             wanted = clusters.opposed[at] & pairing(key, clusters.swaps)
@@ -156,24 +156,24 @@ def _bond(forest: Forest, clusters: Clusters, turn: Turn) -> None:
 
 
 @Loop
-def _weigh(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+def _weigh(forest: Forest, clusters: Clusters, sweep_keys: SweepKeys) -> None:
     """Add up at each root what the field gives to its cluster's change."""
     for group in own_groups(len(forest.spins)):
         for place in own_items(forest.spins.shape[1]):
             root = root_of(forest.parent[group], place)
             spin, change = forest.spins[group, place], forest.change[group, root]
-            log_ratio = field_log_ratio(clusters.field, place >> turn.shift, spin, change)
+            log_ratio = field_log_ratio(clusters.field, place >> sweep_keys.shift, spin, change)
             cuda.atomic.add(forest.log_ratio, (group, root), log_ratio)
 
 
 @Loop
-def _apply(forest: Forest, clusters: Clusters, turn: Turn) -> None:
+def _apply(forest: Forest, clusters: Clusters, sweep_keys: SweepKeys) -> None:
     """Change each site as its root does. Every site of a cluster repeats the root's draw."""
     for group in own_groups(len(forest.spins)):
         for place in own_items(forest.spins.shape[1]):
             root, accepted = root_of(forest.parent[group], place), True
             if len(clusters.field):
-                site, _, key = _locate(turn, group, root)
+                site, _, key = _locate(sweep_keys, group, root)
                 log_ratio, swap = forest.log_ratio[group, root], pairing(key, clusters.swaps)
                 accepted = number(accepts(log_ratio, swap, _stream(key, site), site // LANES))
             if accepted:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...runtime.blocks import LANES, cast
 from ...runtime.cuda.gpu import Gpu, twin_of
-from ...runtime.cuda.loops import Loop, crowd, number, own_groups, own_items
+from ...runtime.cuda.loops import Loop, flat_grid, number, own_groups, own_items
 from ..wolff import Flips, bonded, flip_clusters, seed_site
 from .swendsen_wang import join, root_of
 
@@ -19,14 +19,14 @@ def _flip_clusters(gpu: Gpu, blocks: int, spins: Any, how: Flips) -> None:
     shape = (blocks, spins.shape[1] * LANES)
     parent, seeded = gpu.scratch("parent", shape, np.uint32), gpu.scratch("seeded", shape, "i1")
     flat = spins.reshape(shape)
-    gpu.run(_plant, crowd(*shape), parent, seeded)
-    gpu.run(_bond, crowd(*shape), flat, parent, how.edges, how.threshold, how.keys)
-    gpu.run(_sow, crowd(blocks, LANES), parent, seeded, how.seeds, how.keys)
-    gpu.run(_flip, crowd(*shape), flat, parent, seeded)
+    gpu.run(_make_roots, flat_grid(*shape), parent, seeded)
+    gpu.run(_bond, flat_grid(*shape), flat, parent, how.edges, how.threshold, how.keys)
+    gpu.run(_mark_seeds, flat_grid(blocks, LANES), parent, seeded, how.seeds, how.keys)
+    gpu.run(_flip, flat_grid(*shape), flat, parent, seeded)
 
 
 @Loop
-def _plant(parent: Any, seeded: Any) -> None:
+def _make_roots(parent: Any, seeded: Any) -> None:
     for block in own_groups(len(parent)):
         for place in own_items(parent.shape[1]):
             parent[block, place], seeded[block, place] = place, 0
@@ -46,7 +46,7 @@ def _bond(spins: Any, parent: Any, edges: Any, threshold: Any, keys: Any) -> Non
 
 
 @Loop
-def _sow(parent: Any, seeded: Any, seeds: Any, keys: Any) -> None:
+def _mark_seeds(parent: Any, seeded: Any, seeds: Any, keys: Any) -> None:
     for block in own_groups(len(parent)):
         for lane in own_items(LANES):
             for seed in range(seeds[block, lane]):

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..blocks import LANES, copy_particles
 from ..threads import Workers
-from .loops import Loop, Shape, crowd, own_groups, own_items, teams
+from .loops import Loop, Shape, flat_grid, own_groups, own_items, teams
 
 Twin = TypeVar("Twin")
 TWINS: dict[Any, Any] = {}
@@ -103,7 +103,7 @@ class Gpu(Workers):
 @twin_of(copy_particles)
 def _launch_copy(gpu: Gpu, rows: int, packed: Any, ancestors: NDArray[np.intp]) -> None:
     if len(moved := np.flatnonzero(ancestors != np.arange(len(ancestors)))):
-        gpu.run(_copy_particles, crowd(len(moved), rows), packed, ancestors[moved], moved)
+        gpu.run(_copy_particles, flat_grid(len(moved), rows), packed, ancestors[moved], moved)
 
 
 @Loop

@@ -4,7 +4,7 @@ A *team* is one block of threads, which serves one block of particles. Its threa
 `LANES`. A row acts as one value of `Lanes`, so the CPU's formulas run unchanged, and its loads are
 adjacent in memory. The rows share out the sites.
 
-A *crowd* is a whole grid of lone threads, for work that scatters, such as joining clusters. Such a
+A *flat grid* has independent threads, for work that scatters, such as joining clusters. Such a
 thread calls a formula by `cast` on the way in and `number` on the way out.
 """
 
@@ -22,7 +22,7 @@ from ..lanes import LANES, Lanes, cast, intrinsic, load, store
 MOST_ROWS = 32  # sizes a team's shared memory
 ROWS = 1 if simulated() else MOST_ROWS  # each barrier costs the simulator milliseconds
 THREADS = LANES * MOST_ROWS  # in a block, at most; the compiler keeps the registers within reach
-MOST_BLOCKS = 4096  # along each side of a crowd's grid
+MOST_BLOCKS = 4096  # along each side of a flat grid
 
 Shape = tuple[tuple[int, ...], tuple[int, ...]]
 """The blocks of a grid, and the threads of a block."""
@@ -78,7 +78,7 @@ def teams(blocks: int) -> Shape:
     return (blocks,), (1 if simulated() else LANES, ROWS)
 
 
-def crowd(groups: int, items: int) -> Shape:
+def flat_grid(groups: int, items: int) -> Shape:
     """Threads for `groups` of so many `items` each."""
     if simulated():
         return (1, 1), (ROWS,)
@@ -100,16 +100,16 @@ def barrier() -> None:
 
 
 @device_function
-def team_sum(room: Any, value: Any) -> Any:
-    """The sum of `value` over the rows, in a fixed order, through shared `room` [row, lane].
+def team_sum(buffer: Any, value: Any) -> Any:
+    """The sum of `value` over the rows, in a fixed order, through shared `buffer` [row, lane].
 
     Every row gets the same sum. It is a barrier too.
     """
-    store(room, cuda.threadIdx.y, value)
+    store(buffer, cuda.threadIdx.y, value)
     barrier()
-    total = load(room, 0)
+    total = load(buffer, 0)
     for row in range(1, cuda.blockDim.y):
-        total += load(room, row)
+        total += load(buffer, row)
     barrier()
     return total
 
@@ -124,7 +124,7 @@ def report(totals: Any, index: Any, value: Any) -> None:
 
 @device_function
 def own_groups(groups: int) -> range:
-    """The groups that this thread of a crowd works on."""
+    """The groups that this thread of a flat grid works on."""
     return range(cuda.blockIdx.y, groups, cuda.gridDim.y)
 
 

@@ -56,7 +56,7 @@ def test_the_stated_need_is_near_the_real_peak(score, monkeypatch):
 
 
 def test_a_run_that_fell_short_is_kept_if_no_stronger_one_fits(monkeypatch):
-    monkeypatch.setattr(limits, "TRIFLE", 0)
+    monkeypatch.setattr(limits, "NEGLIGIBLE_BYTES", 0)
     monkeypatch.setattr(limits, "free_memory", lambda: 10**6)
     chain = fl.FiniteChain(np.arange(1.0, 10).reshape(3, 3) / 45)
     run = fl.sample(fl.Tilt(2.0), chain, steps=4, chains=4, tolerance=1e-3, control="pr", rng=0)

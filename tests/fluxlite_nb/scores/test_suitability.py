@@ -4,7 +4,7 @@ from scipy import ndimage, special
 
 import fluxlite_nb as fl
 import lattice
-from fluxlite_nb.scores.residuals import best_law
+from fluxlite_nb.scores.residuals import fit_pseudo_likelihood
 from fluxlite_nb.scores.suitability import require_ising
 from fluxlite_nb.scores.surroundings import Surroundings
 
@@ -108,7 +108,7 @@ def test_weights_decide_which_law_the_data_have():
     data["weight"] = data.weight * np.array([[2], [0]])
     # From 144,000 spins, each has an error of about 0.003.
     np.testing.assert_allclose(
-        best_law(Surroundings(data, grids_of(data))), [0.3, 0.15], atol=0.015
+        fit_pseudo_likelihood(Surroundings(data, grids_of(data))), [0.3, 0.15], atol=0.015
     )
 
 
