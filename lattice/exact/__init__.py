@@ -83,7 +83,7 @@ def _log_z(model: Model, beta: complex) -> complex:
     """log Z by the cheapest method that is accurate."""
     if _is_plain_torus(model):
         return _kaufman(model, beta)
-    plan = elimination.plan(model)
+    plan = elimination.plan(model, most_memory=math.inf)
     is_quick = plan is not None and plan.work <= QUICK_WORK
     if not is_quick and model.states == 2 and not np.any(model.field):
         coupling = model.agreement / 2  # K·[s = s'] = (K/2)·(s·s' + 1)

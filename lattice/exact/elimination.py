@@ -1,84 +1,155 @@
-"""log Z of any model, by summing its sites out one at a time.
+"""Exact log Z, mean energy and samples of a narrow model, by summing its sites out one at a time.
 
 On a strip this is the transfer matrix, applied site by site; on a complete graph it is enumeration.
-All tables hold logarithms, so no β is too large.
+Each sum also gives the law of its site given its scope, from which the sites are drawn in reverse
+order.
 """
 
-from collections import defaultdict
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ..models import Model
-from . import ordering
+from ..runtime import streams
+from ..runtime.jit import borrowing_formula, kernel
+from ..runtime.threads import Workers
+from ..traversal import Sites
+from . import ordering, tables
+from .ordering import Tree
+from .tables import Floats
 
-MAX_SITES = 2**18
+MAX_SITES = 2**24
+MAX_WORK = 2**32  # entries in the tables of all sites
+MAX_MEMORY = 2**30  # bytes
+BATCH = 64  # samples that are drawn together, in vector instructions
+TILE = 256  # sites of a batch that are transposed together, in the first-level cache
 
-
-class Factor(NamedTuple):
-    """A term of the log-weight: `table` has an axis for each of `sites`, which are in order."""
-
-    sites: tuple[int, ...]
-    table: NDArray[Any]
+# Nominal costs, from CPU times on one core of an AMD EPYC.
+NANOSECONDS_PER_ENTRY = 3.0  # 2 on a 16×16 lattice, and more in memory that is new to the process
+NANOSECONDS_PER_SITE = 200.0  # beside its entries: a chain of a million sites takes 0.2 s
+NANOSECONDS_PER_DRAW = 5.0  # of one site in one sample: 2 on a tree, and 5 on strips and chains
 
 
 class Plan(NamedTuple):
-    """The order of the sites, and in that numbering the couplings from each to later ones."""
+    """How to sum the sites out, and what that takes."""
 
-    order: ordering.Order
-    couplings: sparse.csr_array
+    tree: Tree
     work: int  # entries in all tables
+    memory: int  # bytes, for sampling
+
+
+def plan(model: Model, most_work: float = MAX_WORK, most_memory: float = MAX_MEMORY) -> Plan | None:
+    """The cheapest plan found, or None if it needs more table entries or bytes than allowed."""
+    graph, states = model.graph, model.states
+    # Sampling keeps a float for each entry, except those of a site's last state.
+    most_work = int(min(most_work, MAX_WORK, most_memory / 8 * states / (states - 1)))
+    if graph.n_sites > MAX_SITES or graph.n_sites * states > most_work:
+        return None
+    if not (order := ordering.cheapest(graph, model.agreement != 0, states, most_work)):
+        return None
+    tree = ordering.arrange(order, states)
+    floats = order.work - order.work // states + sum(tables.scratch_sizes(tree, states))
+    memory = 8 * floats + sum(array.nbytes for array in tree)
+    return Plan(tree, order.work, memory) if memory <= most_memory else None
 
 
 def log_z(model: Model, beta: complex, planned: Plan | None = None) -> complex:
-    """log Z of `model` at `beta`, which may have a tiny imaginary part."""
-    if (planned := planned or plan(model)) is None:
+    """log Z of `model` at `beta`, to first order in the imaginary part of that."""
+    if (planned := planned or plan(model, most_memory=math.inf)) is None:
         raise ValueError(
             f"no exact method serves {model}: it takes a graph that is small, a tree or a narrow "
             "strip, or two states and no field on a planar graph or a periodic two-dimensional "
             "lattice of limited size"
         )
-    order, couplings, _ = planned
-    bond = np.eye(model.states)
-    fields = np.broadcast_to(model.field_table, (model.graph.n_sites, model.states))
-    waiting: dict[int, list[Factor]] = defaultdict(list)  # by the first of their sites
-    total = beta * model.offset
-    for site, original in enumerate(order):
-        row = slice(*couplings.indptr[site : site + 2])
-        factors = [Factor((site,), beta * fields[original])]
-        for other, coupling in zip(couplings.indices[row], couplings.data[row], strict=True):
-            factors.append(Factor((site, int(other)), beta * coupling * bond))
-        rest = _sum_out_first(factors + waiting.pop(site, []))
-        if rest.sites:
-            waiting[rest.sites[0]].append(rest)
-        else:
-            total += rest.table.item()
-    return total
+    if not beta.imag:
+        return float(tables.sum_out(model, planned.tree, [beta.real], np.empty(0))[0])
+    value, slope = tables.sum_out(model, planned.tree, [beta.real, 1.0], np.empty(0))
+    return complex(value, slope * beta.imag)
 
 
-def plan(model: Model) -> Plan | None:
-    """How to sum the sites out, or None if the graph is too large or too wide."""
-    graph = model.graph
-    if graph.n_sites > MAX_SITES or model.states**2 > ordering.MAX_TABLE:
-        return None
-    strengths = np.broadcast_to(model.agreement, graph.n_edges)
-    one_way = sparse.csr_array((strengths, tuple(graph.edges.T)), shape=(graph.n_sites,) * 2)
-    couplings = one_way + one_way.T  # repeated bonds add up, and zeros drop out
-    if (best := ordering.cheapest(graph, couplings, model.states)) is None:
-        return None
-    order, work = best
-    return Plan(order, sparse.triu(couplings[order][:, order], format="csr"), work)
+class Conditionals:
+    """The law of each site given those that are summed out after it, and the model's `log_z`."""
+
+    def __init__(self, model: Model, plan: Plan) -> None:
+        self.model, self.plan = model, plan
+        self._cumulative = np.empty(plan.work - plan.work // model.states)
+        self.log_z = float(tables.sum_out(model, plan.tree, [model.beta], self._cumulative)[0])
+
+    def draw(self, keys: NDArray[np.uint64], workers: Workers) -> NDArray[Any]:
+        """One exact sample for each of `keys`, which alone decides it, as [key, site]."""
+        values, tree = self.model.values, self.plan.tree
+        spins = np.empty((len(keys), len(tree.sites)), values.dtype)
+        laws = (tree, self._cumulative, values)
+        workers.launch(_draw, len(keys), len(tree.sites), np.array(keys, np.uint64), *laws, spins)
+        return spins
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Conditionals, (self.model, self.plan)  # tables are about as quick to make as to send
 
 
-def _sum_out_first(factors: list[Factor]) -> Factor:
-    """The sum of `factors`, with the first site, which they all share, summed out."""
-    sites = sorted({site for factor in factors for site in factor.sites})
-    states = len(factors[0].table)
-    table: Any = 0
-    for own, values in sorted(factors, key=lambda factor: factor.table.size):
-        table = table + values.reshape([states if site in own else 1 for site in sites])
-    peak = table.real.max(axis=0)
-    table -= peak
-    return Factor(tuple(sites[1:]), peak + np.log(np.exp(table, out=table).sum(axis=0)))
+@kernel
+def _draw(
+    first: int,
+    last: int,
+    keys: NDArray[np.uint64],
+    tree: Tree,
+    cumulative: Floats,
+    values: NDArray[Any],
+    spins: NDArray[Any],
+) -> None:
+    drawn = np.empty((len(tree.sites), min(BATCH, last - first)), values.dtype)
+    places, floats = np.empty((2, BATCH), np.uint32), np.empty((2, BATCH))
+    for key in range(first, last, BATCH):
+        batch = keys[key : min(key + BATCH, last)]
+        _draw_batch(batch, tree, cumulative, len(values), drawn, places, floats)
+        _transpose(drawn, tree.steps, values, spins[key : key + len(batch)])
+
+
+@borrowing_formula
+def _draw_batch(
+    keys: NDArray[np.uint64],
+    tree: Tree,
+    cumulative: Floats,
+    states: int,
+    drawn: NDArray[Any],
+    places: NDArray[np.uint32],
+    floats: Floats,
+) -> None:
+    """Set drawn[step, key] to the number of cumulative probabilities below a uniform number."""
+    given, found, uniforms, bounds, widest_jump = places[0], places[1], floats[0], floats[1], 1
+    while 2 * widest_jump < states:
+        widest_jump *= 2
+    for step in range(len(drawn) - 1, -1, -1):
+        for j in range(len(keys)):
+            given[j] = found[j] = 0
+            uniforms[j] = streams.uniforms(streams.fork(keys[j], step))
+        for entry in range(tree.start[step], tree.start[step + 1]):
+            known = drawn[tree.scopes[entry]]
+            for j in range(len(keys)):
+                given[j] = given[j] * states + known[j]
+        table = cumulative[(states - 1) * tree.firsts[step] :]
+        size, jump = tree.sizes[step], widest_jump
+        while jump:  # bisection
+            for j in range(len(keys)):
+                state = min(found[j] + jump, states - 1)
+                bounds[j] = table[np.uint64((state - 1) * size + given[j])]
+            for j in range(len(keys)):  # apart from the look-ups, so that it vectorises
+                found[j] = min(found[j] + jump * (bounds[j] < uniforms[j]), states - 1)
+            jump >>= 1
+        row = drawn[step]
+        for j in range(len(keys)):
+            row[j] = found[j]
+
+
+@borrowing_formula
+def _transpose(
+    drawn: NDArray[Any], steps: Sites, values: NDArray[Any], spins: NDArray[Any]
+) -> None:
+    for first in range(0, len(steps), TILE):
+        rows = steps[first : first + TILE]
+        for key in range(len(spins)):
+            sample = spins[key, first:]
+            for j in range(len(rows)):
+                sample[j] = values[np.uint16(drawn[np.uint32(rows[j]), key])]
