@@ -1,6 +1,6 @@
 """Times the CUDA path beside one CPU thread, and beside the same D-VCG step in PyTorch.
 
-Run it on a machine with a card, as `python -m runs.bench_gpu`. It needs the extras cuda and torch.
+Run it on a machine with a GPU, as `python -m runs.bench_gpu`. It needs the extras cuda and torch.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def patch_model(x: torch.Tensor, theta: np.ndarray, rate: np.ndarray) -> tuple[t
     return totals, ratios
 
 
-def look(x: torch.Tensor, path: ExactDiffusion, step: int) -> tuple[torch.Tensor, ...]:
+def evaluate(x: torch.Tensor, path: ExactDiffusion, step: int) -> tuple[torch.Tensor, ...]:
     """log q and g⁰, ρ, and the rates out and back of backward, anneal, anchor and energy flux."""
     proposal, level = path.proposal, path.level(step)
     gamma, beta, field = proposal.gamma, proposal.target.beta, float(proposal.target.field)
@@ -85,22 +85,22 @@ def torch_run(path: ExactDiffusion, particles: int, device: str) -> torch.Tensor
             theta.matmul(r.flatten(1)).view_as(x) + bath * k for r, k in ((out, ratio), (back, 1))
         ]
 
-    def chance(out: torch.Tensor, back: torch.Tensor) -> torch.Tensor:
+    def flip_probability(out: torch.Tensor, back: torch.Tensor) -> torch.Tensor:
         return -out / (out + back) * (-dt * (out + back)).expm1()
 
     x = 2.0 * torch.randint(2, (particles, *path.proposal.graph.shape), device=device) - 1
-    totals, ratio, out, back = look(x, path, 0)
+    totals, ratio, out, back = evaluate(x, path, 0)
     log_weight, even = x.new_zeros(particles), np.full((1, particles), 1 / particles)
     for step in range(path.steps):
         dt = path.level(step).sigma - path.level(step + 1).sigma
         sums = totals[:, 1], (out - ratio * back).sum((2, 3)).T
         theta = x.new_tensor(path.rule.choose(*(a.cpu().numpy()[None] for a in sums), even, 0)[0])
-        forward = chance(*rates(ratio, out, back))
+        forward = flip_probability(*rates(ratio, out, back))
         flipped = torch.rand_like(x) < forward
         x = torch.where(flipped, -x, x)
-        totals, ratio, out, back = look(x, path, step + 1)
+        totals, ratio, out, back = evaluate(x, path, step + 1)
         there, home = rates(ratio, out, back)
-        backward = chance(ratio * home, there / ratio)
+        backward = flip_probability(ratio * home, there / ratio)
         odds = torch.where(flipped, backward / forward, (1 - backward) / (1 - forward))
         log_weight += odds.log().sum((1, 2))
     return (log_weight + totals[:, 0]).cpu()
@@ -156,15 +156,17 @@ def main() -> None:
         "Temperature, auto": partial(run, None, "auto"),
         "Swendsen–Wang": reference,
     }
-    print("| Job | Card, ns a site | One thread | Gain |\n|---|---|---|---|")
+    print("| Job | GPU, ns a site | One thread | Speedup |\n|---|---|---|---|")
     gpu = {}
     for name, case in cases.items():
         gpu[name], cpu = case("cuda"), case("cpu")
         print(f"| {name} | {gpu[name]:.3g} | {cpu:.3g} | {cpu / gpu[name]:.3g}× |", flush=True)
     where = "cuda" if torch.cuda.is_available() else "cpu"
     plain = per_update(baseline, rounds, many * side**2)
-    gain = plain / gpu["Diffusion, vcg"]
-    print(f"\nPyTorch on the device {where}: {plain:.3g} ns a site, {gain:.3g}× the time of vcg.")
+    speedup = plain / gpu["Diffusion, vcg"]
+    print(
+        f"\nPyTorch on the device {where}: {plain:.3g} ns a site, {speedup:.3g}× the time of vcg."
+    )
     size = {"chains": 1, "particles": max(1, 500 // shrink), "steps": 2000 // shrink}
     small = lattice.Ising(lattice.square(16), beta=0.45, field=0.2)
     paper = partial(fl.sample, small, score, control="vcg", device="cuda", **size, **common)

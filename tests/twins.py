@@ -90,27 +90,27 @@ def total_rates(seen, theta, mixing):
     return out + seen["ratio"] * heat_bath, back + heat_bath
 
 
-def flip_chance(out, back, dt):
+def flip_probability(out, back, dt):
     total = out + back
     return out / total * -np.expm1(-float(dt) * total)
 
 
-def log_chance(flipped, chance):
-    return np.log(np.where(flipped, chance, 1 - chance)).sum(axis=(1, 2))
+def log_probability(flipped, probability):
+    return np.log(np.where(flipped, probability, 1 - probability)).sum(axis=(1, 2))
 
 
 def step(x, seen, look_next, theta, dt, choose_flips):
-    """One exact step. Returns the new spins, what is seen there, and the gain in log-weight."""
-    forward = flip_chance(*total_rates(seen, theta, 1), dt)
+    """One exact step. Returns the new spins, what is seen there, and the log-weight increment."""
+    forward = flip_probability(*total_rates(seen, theta, 1), dt)
     flipped = choose_flips(forward)
     x = np.where(flipped, -x, x)
     after = look_next(x)
     out, back = total_rates(after, theta, 1)
-    backward = flip_chance(after["ratio"] * back, out / after["ratio"], dt)
-    gain = (
+    backward = flip_probability(after["ratio"] * back, out / after["ratio"], dt)
+    increment = (
         after["log_q"]
         - seen["log_q"]
-        + log_chance(flipped, backward)
-        - log_chance(flipped, forward)
+        + log_probability(flipped, backward)
+        - log_probability(flipped, forward)
     )
-    return x, after, gain
+    return x, after, increment

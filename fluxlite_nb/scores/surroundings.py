@@ -13,7 +13,7 @@ from ..calls import distinct
 from ..smc.path import Floats
 from .denoising import checked_spins
 
-SPINS = 2**18  # that are looked at
+SPINS = 2**18  # in all, that the test examines
 SAMPLES = 1024  # at least, if there are as many; of a larger lattice only some sites are seen
 GROUPS = 32
 SUMS = np.arange(-4, 5)  # of four neighbours

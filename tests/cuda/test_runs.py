@@ -123,13 +123,13 @@ def test_auto_takes_a_gpu_for_large_jobs_but_never_the_simulator(job, request):
     assert JOBS[job]().device == ("cpu" if devices.simulated() else "cuda")
 
 
-@pytest.mark.parametrize("fault", ["idle", "failing", "full"])
+@pytest.mark.parametrize("defect", ["idle", "failing", "full"])
 @pytest.mark.parametrize("job", JOBS)
-def test_auto_leaves_a_faulty_gpu_alone(job, fault, eager, monkeypatch, caplog):
+def test_auto_leaves_a_faulty_gpu_alone(job, defect, eager, monkeypatch, caplog):
     from lattice.runtime.cuda.loops import Loop
 
     def start(loop, *args, real=Loop.start):
-        if fault == "failing":
+        if defect == "failing":
             raise RuntimeError("the launch failed")
         if loop.name not in ("propose", "sweep", "_bond"):
             real(loop, *args)
@@ -137,7 +137,7 @@ def test_auto_leaves_a_faulty_gpu_alone(job, fault, eager, monkeypatch, caplog):
     if devices.simulated():
         pytest.skip('"auto" never takes the simulator')
     monkeypatch.setattr(Loop, "start", start)
-    if fault == "full":
+    if defect == "full":
         monkeypatch.setattr("lattice.runtime.cuda.gpu.free_memory", lambda: 1000)
     with caplog.at_level(logging.WARNING):
         result = JOBS[job]()

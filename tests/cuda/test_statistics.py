@@ -12,8 +12,8 @@ from tests.lattice.mcmc.cases import CASES
 
 @pytest.fixture(autouse=True)
 def real_gpu():
-    if fault := devices.why_no_gpu() or "this is the simulator" * devices.simulated():
-        pytest.skip(fault)
+    if cause := devices.why_no_gpu() or "this is the simulator" * devices.simulated():
+        pytest.skip(cause)
 
 
 def assert_right(run, log_z):

@@ -108,8 +108,8 @@ def test_local_sweeps_and_measures(gpu, model, steered):
             start(model, workers),
             Steering(pack(theta, np.float32), True) if steered else None,
         )
-        gain, gradient = moves.steer(*state.values(), BETAS, KEYS, steering, workers)
-        yield {"gain": gain, "gradient": gradient, **state}
+        increment, gradient = moves.steer(*state.values(), BETAS, KEYS, steering, workers)
+        yield {"increment": increment, "gradient": gradient, **state}
         yield Layout(model).measure(state["spins"], workers)._asdict()
 
     assert_twins(story, gpu)
@@ -134,8 +134,8 @@ def test_cluster_sweeps_of_packed_particles(gpu, name):
 
     def story(workers):
         state = start(moves.model, workers)
-        gain = moves.anneal(*state.values(), BETAS, KEYS[None], workers)
-        yield {"gain": gain, "spins": unpack(state["spins"], len(KEYS))}
+        increment = moves.anneal(*state.values(), BETAS, KEYS[None], workers)
+        yield {"increment": increment, "spins": unpack(state["spins"], len(KEYS))}
 
     assert_twins(story, gpu)
 

@@ -12,7 +12,7 @@ def independent(model, chains, draws, rng=0):
 
 
 def sticky(model, chains, draws, stay, rng):
-    """Exact Markov chains that keep their state with chance `stay`: τ = (1 + stay)/(1 − stay)."""
+    """Exact Markov chains that hold still with probability `stay`: τ = (1 + stay)/(1 − stay)."""
     rng = np.random.default_rng(rng)
     fresh = truth.draw(model, (chains, draws), rng)
     latest = np.maximum.accumulate(np.arange(draws) * (rng.random((chains, draws)) > stay), axis=1)
@@ -23,10 +23,10 @@ def particles(model, chains, draws, rng):
     """A small SMC run: exact at 0.6·β, weighed to 0.8·β, resampled, and weighed to β."""
     rng = np.random.default_rng(rng)
     spins = truth.draw(model.at(0.6 * model.beta), (chains, draws), rng)
-    gain = np.exp(-0.2 * model.beta * model.energy(spins))
-    origin = np.array([rng.choice(draws, draws, p=row / row.sum()) for row in gain])
+    factor = np.exp(-0.2 * model.beta * model.energy(spins))
+    origin = np.array([rng.choice(draws, draws, p=row / row.sum()) for row in factor])
     run = datasets.from_spins(np.take_along_axis(spins, origin[..., None], axis=1), model)
-    weight = gain.mean(axis=1, keepdims=True) * np.take_along_axis(gain, origin, axis=1)
+    weight = factor.mean(axis=1, keepdims=True) * np.take_along_axis(factor, origin, axis=1)
     return run.assign(
         weight=(datasets.SAMPLE_DIMS, weight / weight.sum()),
         origin=(datasets.SAMPLE_DIMS, origin),

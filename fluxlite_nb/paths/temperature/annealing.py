@@ -52,8 +52,10 @@ class TemperaturePath(Path):
         self.model: Model = self.moves.model
         self.layout, self.thread_safe = self.moves.layout, self.moves.thread_safe
         self.sites = self.model.graph.n_sites
-        self.packed, self.cost = ("spins",), self.moves.cost * (len(self.betas) - 1)
-        self.stops = [step * (len(self.betas) - 1) // self.steps for step in range(self.steps + 1)]
+        sweeps = len(self.betas) - 1
+        self.packed, self.cost = ("spins",), self.moves.cost * sweeps
+        self.boundaries = [step * sweeps // self.steps for step in range(self.steps + 1)]
+        """The sweeps that are done before each step, and at the end."""
 
     def start(self, context: RunContext) -> Transition:
         if self.initial is None:
@@ -71,14 +73,15 @@ class TemperaturePath(Path):
         return self._measured({"spins": self.layout.adopt(spins)}, context)
 
     def advance(self, state: State, step: int, weight: Floats, context: RunContext) -> Transition:
-        first, last = self.stops[step], self.stops[step + 1]
-        log_increment = self.moves.anneal(*self._leg(state, first, last, context), context.workers)
+        first, last = self.boundaries[step], self.boundaries[step + 1]
+        arguments = self._arguments(state, first, last, context)
+        log_increment = self.moves.anneal(*arguments, context.workers)
         return self._transition(self._measured(state, context), log_increment, {}, context)
 
     def take(self, spins: Any, ancestors: NDArray[np.intp], context: RunContext) -> None:
         self.layout.take(spins, ancestors, context.workers)
 
-    def _leg(
+    def _arguments(
         self, state: State, first: int, last: int, context: RunContext
     ) -> tuple[Any, Floats, Floats, Any]:
         """What a move needs to go from the β of sweep `first` to that of `last`."""
@@ -110,7 +113,7 @@ class TemperaturePath(Path):
         return datasets.describe_spins(values, self.model)
 
     def report(self, history: Mapping[str, NDArray[Any]]) -> Contents:
-        sweeps = np.array(self.stops[1:])
+        sweeps = np.array(self.boundaries[1:])
         report = curves(self.model, self.betas[sweeps], sweeps, history)
         return report.assign_attrs(moves=self.moves.name)
 

@@ -31,8 +31,8 @@ MEMORY, WINDOW = 1 / 16, 1 / 8  # how far back g counts and θ learns, as shares
 RIDGE, BLOCK_RIDGE = 2e-2, 2e-3
 
 
-class Guide(NamedTuple):
-    """A pilot's findings at each `beta`. With them, no particle's moves depend on the others."""
+class PilotFit(NamedTuple):
+    """A pilot's estimates at each `beta`. With them, no particle's moves depend on the others."""
 
     beta: Floats
     slope: Floats
@@ -40,43 +40,42 @@ class Guide(NamedTuple):
     abs_m: Floats
     m2: Floats
 
-    def at(self, betas: Floats) -> "Guide":
-        """The findings at other `betas`, interpolated."""
+    def at(self, betas: Floats) -> "PilotFit":
+        """The estimates at other `betas`, interpolated."""
         order = np.argsort(self.beta)
         place = np.interp(betas, self.beta[order], np.arange(len(order)))
         shares = np.maximum(1 - np.abs(np.argsort(order) - place[:, None]), 0)
-        return Guide._make(shares @ values for values in self)
+        return PilotFit._make(shares @ values for values in self)
 
 
 @dataclass
 class SteeredPath(TemperaturePath):
-    """Follows its `guide`. Without one, each chain learns from its own past."""
+    """Takes θ and its Wolff flips from a pilot's `fit`. Without one, each chain learns them."""
 
     fluxes: bool = True
     wolff: bool = True
-    guide: Guide | None = None
+    fit: PilotFit | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._fluxes: Any = self.moves.fluxes
         self._wolff: Any = self.moves.wolff
-        if self.guide:
-            self._guide = self.guide.at(
-                (self.betas[self.stops[:-1]] + self.betas[self.stops[1:]]) / 2
-            )
-            self._guided_seeds = _seeds(self._guide.abs_m, self._guide.m2, self.sites)
+        if self.fit:
+            ends = self.betas[self.boundaries]
+            self._fit = self.fit.at((ends[:-1] + ends[1:]) / 2)
+            self._planned_seeds = _seeds(self._fit.abs_m, self._fit.m2, self.sites)
 
     def advance(self, state: State, step: int, weight: Floats, context: RunContext) -> Transition:
-        first, last = self.stops[step], self.stops[step + 1]
-        pace = float(self.betas[last] - self.betas[first]) / (last - first)
+        first, last = self.boundaries[step], self.boundaries[step + 1]
+        delta_beta = float(self.betas[last] - self.betas[first]) / (last - first)
         seeds = self._seeds(state, step, weight)
         diagnostics: State = {"seeds": seeds}
         steering = None
         if self.fluxes:
-            diagnostics["flux"] = theta = self._theta(state, step, pace, context)
+            diagnostics["flux"] = theta = self._theta(state, step, delta_beta, context)
             by_lane = theta.astype(np.float32).take(_by_lane(theta.shape, context.particles))
-            steering = Steering(by_lane, self.probing or not self.guide)
-        log_increment, gradient = self._travel(state, range(first, last), steering, seeds, context)
+            steering = Steering(by_lane, self.probing or not self.fit)
+        log_increment, gradient = self._sweep(state, range(first, last), steering, seeds, context)
         if steering and steering.learning:
             if "trace" not in state:
                 state["trace"] = np.zeros((context.size, theta.shape[1]))
@@ -86,34 +85,34 @@ class SteeredPath(TemperaturePath):
             _add_moments(excess, gradient, state["trace"], memory, theta, fisher, covariance)
             if self.probing:
                 diagnostics |= {"fisher": fisher, "covariance": covariance}
-            if not self.guide:
+            if not self.fit:
                 fading = math.exp(-1 / (WINDOW * self.steps))
-                state["fisher"] = pace**2 * fisher + fading * state.get("fisher", 0)
-                state["covariance"] = pace * covariance + fading * state.get("covariance", 0)
+                state["fisher"] = delta_beta**2 * fisher + fading * state.get("fisher", 0)
+                state["covariance"] = delta_beta * covariance + fading * state.get("covariance", 0)
         return self._transition(state, log_increment, diagnostics, context)
 
     def _seeds(self, state: State, step: int, weight: Floats) -> NDArray[np.intp]:
         """How many clusters each chain flips."""
         if not self.wolff or self.sites <= LARGE_CLUSTER:
             return np.zeros(len(weight), np.intp)
-        if self.guide and not self.probing:
-            return self._guided_seeds[step : step + 1].repeat(len(weight))
+        if self.fit and not self.probing:
+            return self._planned_seeds[step : step + 1].repeat(len(weight))
         m = np.abs(state["magnetizations"]).reshape(weight.shape) / self.sites
         return _seeds((weight * m).sum(axis=1), (weight * m * m).sum(axis=1), self.sites)
 
-    def _theta(self, state: State, step: int, pace: float, context: RunContext) -> Floats:
-        """θ [chain, flux], for sweeps that each raise β by `pace`."""
+    def _theta(self, state: State, step: int, delta_beta: float, context: RunContext) -> Floats:
+        """θ [chain, flux], for sweeps that each raise β by `delta_beta`."""
         most = self._fluxes.most_theta
-        if self.guide:
-            theta = pace * self._guide.slope[step : step + 1].repeat(len(context.chains), axis=0)
+        if self.fit:
+            theta = (delta_beta * self._fit.slope[step, None]).repeat(len(context.chains), axis=0)
         elif "fisher" in state:
-            trust = context.particles / (context.particles + len(most) / 2)
-            theta = pace * trust * regress(state["fisher"], state["covariance"])
+            shrinkage = context.particles / (context.particles + len(most) / 2)
+            theta = delta_beta * shrinkage * regress(state["fisher"], state["covariance"])
         else:
             theta = np.zeros((len(context.chains), len(most)))
         return np.maximum(np.minimum(theta, most), -most)
 
-    def _travel(
+    def _sweep(
         self,
         state: State,
         sweeps: range,
@@ -123,7 +122,7 @@ class SteeredPath(TemperaturePath):
     ) -> tuple[Floats, NDArray[np.float32]]:
         """The increment and g of the `sweeps`, with cluster flips between if there are `seeds`.
 
-        Chains differ in that only with no guide, where a step is one sweep. So no chain's random
+        Chains differ in that only with no pilot, where a step is one sweep. So no chain's random
         numbers depend on another's seeds.
         """
         first, last, flipping = sweeps.start, sweeps.stop, np.count_nonzero(seeds)
@@ -131,8 +130,8 @@ class SteeredPath(TemperaturePath):
         while first < last:
             due = first + WOLFF_PERIOD - first % WOLFF_PERIOD if flipping else math.inf
             end = int(min(due, last))
-            leg = self._leg(state, first, end, context)
-            parts = self._fluxes.steer(*leg, steering, context.workers)
+            arguments = self._arguments(state, first, end, context)
+            parts = self._fluxes.steer(*arguments, steering, context.workers)
             totals = (totals[0] + parts[0], totals[1] + parts[1]) if totals else parts
             if end == due:
                 each, keys = seeds.repeat(context.particles), context.keys(end, WOLFF)

@@ -17,7 +17,7 @@ from ...options import Options
 from ...smc.path import Floats
 from ...smc.planning import TRUSTED, Forecast, Planner, Size
 from .annealing import TemperaturePath
-from .steered import WOLFF_PERIOD, Guide, SteeredPath, regress
+from .steered import WOLFF_PERIOD, PilotFit, SteeredPath, regress
 
 STEPS = 64  # at which the path is reported, and may be resampled
 PILOT = Size(length=64, particles=64)  # the first. So many particles give a variance to √(2/64)
@@ -45,7 +45,7 @@ class ScheduleTuner(Forecast):
     start_cost: float = 0.0
     fluxes: bool = False
     wolff: bool = False
-    guide: Guide | None = None
+    fit: PilotFit | None = None
     pilots: int = 0
     sweeps: int = 0
     """Of the last pilot."""
@@ -96,13 +96,11 @@ class ScheduleTuner(Forecast):
         outcome = planner.pilot(path, pilot, self.cost(sweeps) - self.start_cost, self.unit)
         history = {name: array[0] for name, array in outcome.history.items()}
         variance = _variance(history)
-        pace = np.diff(self.knots) * SEGMENTS / sweeps
-        guide, least = self._guide(history, pace), self._least_friction(history)
-        found = replace(
-            self, pilots=self.pilots + 1, sweeps=sweeps, guide=guide, least_friction=least
-        )
+        delta_beta = np.diff(self.knots) * SEGMENTS / sweeps
+        fit, least = self._fit(history, delta_beta), self._least_friction(history)
+        found = replace(self, pilots=self.pilots + 1, sweeps=sweeps, fit=fit, least_friction=least)
         best = found._spaced(variance, history)
-        if self.fluxes and self.guide and self.options.steering.automatic:
+        if self.fluxes and self.fit and self.options.steering.automatic:
             unsteered = np.maximum(variance + _saved_variance(history), variance / 4)
             plain = replace(found, fluxes=False)._spaced(unsteered, history)
             best = min(plain, best, key=lambda tuner: tuner.price)
@@ -113,10 +111,10 @@ class ScheduleTuner(Forecast):
 
     def _path(self, sweeps: int, steps: int, probing: bool = False) -> TemperaturePath:
         betas = np.interp(np.linspace(0, SEGMENTS, sweeps + 1), range(SEGMENTS + 1), self.knots)
-        # With no pilot's guide, chains time their own Wolff flips, which takes one sweep a step.
-        wolff = self.wolff and bool(self.guide or probing or sweeps == steps)
+        # With no pilot, chains time their own Wolff flips, which takes one sweep a step.
+        wolff = self.wolff and bool(self.fit or probing or sweeps == steps)
         if self.fluxes or wolff:
-            aids = self.fluxes, wolff, self.guide
+            aids = self.fluxes, wolff, self.fit
             return SteeredPath(self.move, betas, steps, self.initial, probing, *aids)
         return TemperaturePath(self.move, betas, steps, self.initial, probing)
 
@@ -133,14 +131,15 @@ class ScheduleTuner(Forecast):
         spread = np.sqrt(np.maximum(history["e2"] - history["e"] ** 2, 0))
         return (np.abs(np.diff(self.knots)) @ spread * self.sites) ** 2 / 2
 
-    def _guide(self, history: History, pace: Floats) -> Guide:
+    def _fit(self, history: History, delta_beta: Floats) -> PilotFit:
         slope = np.zeros((SEGMENTS, 0))
         if self.fluxes:
-            blur, fisher = _blur(1.5), history["fisher"]
-            theta = regress(np.tensordot(blur, fisher, 1), blur @ history["covariance"])
-            slope = np.divide(theta, pace[:, None], where=pace[:, None] != 0, out=0 * theta)
-        moments = (_blur(0.8) @ history[name] for name in ("abs_m", "m2"))
-        return Guide((self.knots[:-1] + self.knots[1:]) / 2, slope, *moments)
+            smoother, fisher = _smoother(1.5), history["fisher"]
+            theta = regress(np.tensordot(smoother, fisher, 1), smoother @ history["covariance"])
+            column = delta_beta[:, None]
+            slope = np.divide(theta, column, where=column != 0, out=0 * theta)
+        moments = (_smoother(0.8) @ history[name] for name in ("abs_m", "m2"))
+        return PilotFit((self.knots[:-1] + self.knots[1:]) / 2, slope, *moments)
 
     def _spaced(self, variance: Floats, history: History) -> Self:
         """Share out the sweeps for the least work times variance, given each segment's."""
@@ -164,7 +163,7 @@ def _variance(history: History) -> Floats:
     Increments that correlate between segments add up faster, as in an autoregressive series.
     """
     variance, lagged = history["variance"], np.append(history["lag_covariance"], 0)
-    correlation = _blur(1) @ (lagged[1:] + lagged[:-1]) / (2 * _blur(1) @ variance + 1e-300)
+    correlation = _smoother(1) @ (lagged[1:] + lagged[:-1]) / (2 * _smoother(1) @ variance + 1e-300)
     correlation = correlation.clip(0, MOST_CORRELATION)
     return variance * (1 + correlation) / (1 - correlation)
 
@@ -172,10 +171,11 @@ def _variance(history: History) -> Floats:
 def _saved_variance(history: History) -> Floats:
     """What steering took off each segment's variance: 2θ·covariance − θ·fisher·θ."""
     theta, fisher, covariance = (history[name] for name in ("flux", "fisher", "covariance"))
-    return _blur(1) @ (theta * (2 * covariance - (fisher * theta[:, None]).sum(axis=2))).sum(axis=1)
+    saved = theta * (2 * covariance - (fisher * theta[:, None]).sum(axis=2))
+    return _smoother(1) @ saved.sum(axis=1)
 
 
-def _blur(width: float) -> Floats:
+def _smoother(width: float) -> Floats:
     """The matrix that averages each segment with its neighbours."""
     distance = np.subtract.outer(*[np.arange(SEGMENTS)] * 2)
     weights = np.exp(-0.5 * (distance / width) ** 2) * (abs(distance) < 3 * width)

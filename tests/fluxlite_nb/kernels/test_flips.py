@@ -45,13 +45,13 @@ def test_step_matches_numpy_twin(shape):
     state = path.start(context).state
     for step in range(10):
         x = path.values(state, context).reshape(-1, *shape).copy()
-        gain = path.advance(state, step, np.full((1, 37), 1 / 37), context).log_increment
+        increment = path.advance(state, step, np.full((1, 37), 1 / 37), context).log_increment
         moved = path.values(state, context).reshape(x.shape) != x
         here, there = path.level(step), path.level(step + 1)
         look = partial(twins.look, score=score, target=target, level=there)
         seen, dt = twins.look(x, score, target, here), here.sigma - there.sigma
         _, after, expected = twins.step(x, seen, look, theta, dt, lambda _, moved=moved: moved)
-        np.testing.assert_allclose(gain, expected, atol=2e-3)
+        np.testing.assert_allclose(increment, expected, atol=2e-3)
         np.testing.assert_allclose(state["source"], after["source"], atol=1e-3)
         np.testing.assert_allclose(state["divergence"], twins.divergence(after), 1e-4, 1e-2)
 
@@ -67,8 +67,10 @@ def test_sites_flip_with_the_stated_chance():
     )
     flips = (proposal.values(state, context) != x.ravel()).sum(axis=0)
     seen = twins.look(x, score, target, LEVEL)
-    chance = twins.flip_chance(*twins.total_rates(seen, theta, 1), 0.2).ravel()
-    chi_square = ((flips - 20_000 * chance) ** 2 / (20_000 * chance * (1 - chance))).sum()
+    probability = twins.flip_probability(*twins.total_rates(seen, theta, 1), 0.2).ravel()
+    chi_square = (
+        (flips - 20_000 * probability) ** 2 / (20_000 * probability * (1 - probability))
+    ).sum()
     assert stats.chi2.sf(chi_square, 16) > 1e-3
 
 
