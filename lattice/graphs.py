@@ -191,9 +191,9 @@ def per_graph(function: Callable[[Graph], Table]) -> Callable[[Graph], Table]:
 
     @wraps(function)
     def cached(graph: Graph) -> Table:
-        if (table := tables.get(graph)) is None:
-            table = tables[graph] = function(graph)
-        return table
+        if graph not in tables:
+            tables[graph] = function(graph)
+        return tables[graph]
 
     return cached
 

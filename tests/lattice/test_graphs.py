@@ -4,6 +4,7 @@ import pytest
 
 import lattice
 from lattice import Graph
+from lattice.graphs import per_graph
 
 
 def as_networkx(graph):
@@ -77,3 +78,10 @@ def test_equality():
 def test_bad_graphs(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_table_of_none_is_cached_too():
+    calls, graph = [], lattice.chain(3)
+    table = per_graph(calls.append)
+    assert table(graph) is table(graph) is None
+    assert calls == [graph]
