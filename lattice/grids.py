@@ -5,7 +5,7 @@ individualisation and refinement (McKay and Piperno, J. Symb. Comput. 60, 94, 20
 of each, colour all the others by how they are reached from it, and repeat until no two share a
 colour. A match counts only if it takes the edges of one onto the edges of the other.
 
-With bonds missing the general problem is NP-complete, so only a numbering row by row is tried.
+With bonds or sites missing, a numbering row by row is tried, and then the heuristic of `embedding`.
 """
 
 import itertools
@@ -16,8 +16,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .graphs import BONDS, Graph
+from . import traversal
+from .embedding import framing, settling
+from .graphs import BONDS, Graph, per_graph
 from .runtime.jit import kernel
+from .runtime.streams import fork
+from .traversal import Neighbours, Sites
 
 COORDINATION = {"square": 4, "triangular": 6, "honeycomb": 3}
 BOUNDARIES = [(False, False), (False, True), (True, False), (True, True)]
@@ -32,8 +36,8 @@ class Grid(NamedTuple):
     """A graph laid out as a two-dimensional lattice.
 
     `periodic` says whether the row and the column index wrap. `sites[row, col]` is the graph's site
-    there. `edges[k, row, col]` is the row of `graph.edges` that leads from it in the direction
-    `BONDS[kind][k]`, or −1 if none does.
+    there, or −1 at a vacancy. `edges[k, row, col]` is the row of `graph.edges` that leads from it
+    in the direction `BONDS[kind][k]`, or −1 if none does.
     """
 
     kind: str
@@ -44,8 +48,9 @@ class Grid(NamedTuple):
     @property
     def positions(self) -> Indices:
         """The row and column of each site, as [site, 2]."""
-        positions = np.empty((self.sites.size, 2), np.intp)
-        positions[self.sites] = np.moveaxis(np.indices(self.sites.shape), 0, -1)
+        occupied = self.sites >= 0
+        positions = np.empty((np.count_nonzero(occupied), 2), np.intp)
+        positions[self.sites[occupied]] = np.argwhere(occupied)
         return positions
 
     @property
@@ -84,49 +89,84 @@ class Candidate(NamedTuple):
         return Grid(self.kind, self.periodic, sites, edges)
 
 
+@per_graph
 def recognise(graph: Graph) -> Grid | None:
-    """`graph` as an open, cylindrical or periodic lattice, or else None.
+    """`graph` as all or part of an open, cylindrical or periodic lattice, or else None.
 
-    A built-in lattice keeps its rows and columns. Any other that is whole may be numbered in any
-    way, and gets its longer side down the rows. One with bonds missing must be numbered row by row.
+    A built-in lattice keeps its rows and columns, as does one with bonds missing that is numbered
+    row by row. Any other gets its longer side down the rows.
     """
     if graph.kind in COORDINATION:
         return Candidate(graph.kind, graph.shape, (graph.periodic, graph.periodic)).grid()
-    for candidate in _candidates(graph):
+    if graph.n_edges > 3 * graph.n_sites or (graph.kind == "cubic" and min(graph.shape) > 2):
+        return None
+    most = np.bincount(graph.edges.ravel(), minlength=1).max()
+    kinds = [kind for kind, coordination in COORDINATION.items() if most <= coordination]
+    if not kinds:
+        return None
+    near = _neighbours(graph.edges, graph.n_sites)
+    return _whole(graph, near, kinds) or _row_by_row(graph, kinds) or _diluted(graph, near, kinds)
+
+
+def _neighbours(edges: NDArray[np.integer], n_sites: int) -> Neighbours:
+    return traversal.by_site(edges, n_sites)[:2]
+
+
+def _whole(graph: Graph, near: Neighbours, kinds: list[str]) -> Grid | None:
+    for candidate in _candidates(graph, near, kinds):
         grid = candidate.grid()
-        if (match := _isomorphism(Graph(grid.ends, graph.n_sites), graph)) is not None:
+        if (match := _isomorphism(grid.ends, graph, near)) is not None:
             sites, edges = match
             return grid._replace(sites=sites[grid.sites], edges=np.append(edges, -1)[grid.edges])
-    widths = np.arange(3, graph.n_sites // 3 + 1)
-    for kind, width in itertools.product(COORDINATION, widths[graph.n_sites % widths == 0]):
-        if (diluted := _row_by_row(graph, kind, (graph.n_sites // width, width))) is not None:
-            return diluted
     return None
 
 
-def _row_by_row(graph: Graph, kind: str, shape: tuple[int, int]) -> Grid | None:
-    """`graph` as part of a lattice with the same numbering, if each edge is a bond of its own."""
-    if kind == "honeycomb" and shape[1] % 2:
-        return None
-    for stride in graph.n_edges // SPOT_CHECKS + 1, 1:  # most shapes fail on a few edges
-        rows, cols = np.divmod(graph.edges[::stride], shape[1])
-        slots = np.full(len(rows), -1)  # indices into the flat `Grid.edges`
-        for (k, bond), tail in itertools.product(enumerate(BONDS[kind]), (0, 1)):
-            fits = np.isin(cols[:, tail], np.arange(shape[1])[bond.columns])
-            for places, step, side in zip((rows, cols), bond.offset, shape, strict=True):
-                fits &= (places[:, tail] + step) % side == places[:, 1 - tail]
-            slots[fits] = (k * shape[0] + rows[fits, tail]) * shape[1] + cols[fits, tail]
-        if (slots < 0).any() or len(np.unique(slots)) < len(slots):
-            return None
+def _row_by_row(graph: Graph, kinds: list[str]) -> Grid | None:
+    widths = np.arange(3, graph.n_sites // 3 + 1)
+    gaps = np.ptp(graph.edges[:: graph.n_edges // SPOT_CHECKS + 1], axis=1)
+    for kind, width in itertools.product(kinds, widths[graph.n_sites % widths == 0].tolist()):
+        # Most widths fail at once: a bond steps by one column and one row at most.
+        are_bonds = ((gaps + 1) % width <= 2) & (np.minimum(gaps, graph.n_sites - gaps) < 2 * width)
+        if are_bonds.all() and not (kind == "honeycomb" and width % 2):
+            shape = (graph.n_sites // width, width)
+            if grid := _laid_out(graph, kind, shape, np.arange(graph.n_sites)):
+                return grid
+    return None
+
+
+def _diluted(graph: Graph, near: Neighbours, kinds: list[str]) -> Grid | None:
+    for kind in kinds:
+        for shape, periodic, fixed in framing.frames(kind, graph.edges, near):
+            host = _neighbours(Candidate(kind, shape, periodic).grid().ends, math.prod(shape))
+            if (places := settling.settle(near, host, fixed)) is not None:
+                return _laid_out(graph, kind, shape, places)
+    return None
+
+
+def _laid_out(
+    graph: Graph, kind: str, shape: tuple[int, ...], places: NDArray[np.integer]
+) -> Grid | None:
+    """`graph` with its sites at the flat `places`, if each edge is then a bond of its own."""
+    rows, cols = np.divmod(places[graph.edges.T], shape[1])
     edges = np.full((len(BONDS[kind]), *shape), -1)
-    edges.flat[slots] = np.arange(graph.n_edges)
-    down, across = (bool((np.ptp(places, axis=1) > 1).any()) for places in (rows, cols))
-    return Grid(kind, (down, across), np.arange(graph.n_sites).reshape(shape), edges)
+    for (bond, layer), tail in itertools.product(zip(BONDS[kind], edges, strict=True), (0, 1)):
+        has_bond = np.zeros(shape[1], bool)
+        has_bond[bond.columns] = True
+        fits = has_bond[cols[tail]]
+        for along, step, side in zip((rows, cols), bond.offset, shape, strict=True):
+            fits &= (along[tail] + step) % side == along[1 - tail]
+        layer[rows[tail, fits], cols[tail, fits]] = np.flatnonzero(fits)
+    if (np.bincount(edges[edges >= 0], minlength=graph.n_edges) != 1).any():
+        return None
+    sites = np.full(shape, -1)
+    sites.flat[places] = np.arange(graph.n_sites)
+    down, across = (bool((abs(one - other) > 1).any()) for one, other in (rows, cols))
+    return Grid(kind, (down, across), sites, edges)
 
 
-def _candidates(graph: Graph) -> Iterator[Candidate]:
+def _candidates(graph: Graph, near: Neighbours, kinds: list[str]) -> Iterator[Candidate]:
     """The lattices with as many sites and edges as `graph`, and tori only if as wide."""
-    for kind in COORDINATION:
+    for kind in kinds:
         per_cell = 2 if kind == "honeycomb" else 1
         cells, left_over = divmod(graph.n_sites, per_cell)
         widths = [w for w in range(1, math.isqrt(cells) + 1) if not cells % w and not left_over]
@@ -138,27 +178,28 @@ def _candidates(graph: Graph) -> Iterator[Candidate]:
             if n_edges != graph.n_edges or (1, True) in zip(sides, periodic, strict=True):
                 continue
             if all(periodic):  # all tori have the same counts
-                radius = radius or _wrapping_radius(graph, COORDINATION[kind])
+                radius = radius or _wrapping_radius(near, COORDINATION[kind])
                 if radius != (width * per_cell + 1) // 2:
                     continue
             yield candidate
 
 
-def _wrapping_radius(graph: Graph, coordination: int) -> int:
+def _wrapping_radius(near: Neighbours, coordination: int) -> int:
     """Half the way round a torus: the first distance r with other than coordination·r sites."""
-    distances, _ = _refine(*graph.adjacency[:2], _degrees(graph), 0)
+    distances, _ = _refine(*near, _degrees(near), 0)
     shells = np.append(np.bincount(distances[distances > 0])[1:], 0)
     return int(np.argmax(shells != coordination * np.arange(1, len(shells) + 1))) + 1
 
 
-def _isomorphism(lattice: Graph, graph: Graph) -> tuple[Indices, Indices] | None:
-    """The site and the edge of `graph` for each one of `lattice`."""
+def _isomorphism(bonds: Indices, graph: Graph, near: Neighbours) -> tuple[Indices, Indices] | None:
+    """The site and the edge of `graph` for each one of the lattice that has these `bonds`."""
+    lattice = _neighbours(bonds, graph.n_sites)
 
     def pair(ours: Colours, site: int, theirs: Colours, partners: Indices) -> Iterator[Indices]:
-        _, ours = _refine(*lattice.adjacency[:2], ours, site)
+        _, ours = _refine(*lattice, ours, site)
         in_order = np.sort(ours)
         for partner in partners[:MAX_SYMMETRIES]:
-            _, refined = _refine(*graph.adjacency[:2], theirs, partner)
+            _, refined = _refine(*near, theirs, partner)
             if not np.array_equal(in_order, np.sort(refined)):
                 continue
             colours, counts = np.unique(in_order, return_counts=True)
@@ -170,17 +211,17 @@ def _isomorphism(lattice: Graph, graph: Graph) -> tuple[Indices, Indices] | None
                 yield from pair(ours, int(np.argmax(ours == rarest)), refined, alike)
 
     # Symmetry takes any site of least degree to any other, so the first needs only one partner.
-    ours, theirs = _degrees(lattice), _degrees(graph)
+    ours, theirs = _degrees(lattice), _degrees(near)
     for sites in pair(ours, int(ours.argmin()), theirs, theirs.argmin(0, keepdims=True)):
-        mapped, given = _edge_keys(sites[lattice.edges]), _edge_keys(graph.edges)
+        mapped, given = _edge_keys(sites[bonds]), _edge_keys(graph.edges)
         edges = _matching(mapped, given)
         if np.array_equal(mapped, given[edges]):
             return sites, edges
     return None
 
 
-def _degrees(graph: Graph) -> Colours:
-    return np.diff(graph.adjacency.start).astype(np.uint64)
+def _degrees(near: Neighbours) -> Colours:
+    return np.diff(near[0]).astype(np.uint64)
 
 
 def _edge_keys(edges: NDArray[np.integer]) -> NDArray[np.uint64]:
@@ -197,7 +238,7 @@ def _matching(ours: NDArray[np.uint64], theirs: NDArray[np.uint64]) -> Indices:
 
 @kernel
 def _refine(
-    start: NDArray[np.uint32], neighbours: NDArray[np.uint32], old: Colours, root: int
+    start: Sites, neighbours: Sites, old: Colours, root: int
 ) -> tuple[NDArray[np.int32], Colours]:
     """Distances from `root`, and colours that hash a site's own with those one step nearer."""
     colours = old.copy()
@@ -207,10 +248,7 @@ def _refine(
     while done < queued:
         site = queue[done]
         done += 1
-        colour = colours[site] + np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
-        colour = (colour ^ colour >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        colour = (colour ^ colour >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        colours[site] = colour ^ colour >> np.uint64(31)
+        colour = colours[site] = fork(colours[site], 0)
         for other in neighbours[start[site] : start[site + 1]]:
             if distances[other] < 0:
                 distances[other] = distances[site] + 1

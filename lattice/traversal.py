@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from .runtime.jit import kernel
 
 Sites = NDArray[np.int32]
+Neighbours = tuple[Sites, Sites]  # `start` and `neighbours`, as `by_site` gives them
 
 
 def by_site(edges: NDArray[np.integer], n_sites: int) -> tuple[Sites, Sites, Sites]:
@@ -31,25 +32,34 @@ def _counting_sort(flat: Sites, start: Sites, neighbours: Sites, ends: Sites) ->
         neighbours[place], ends[place] = flat[end ^ 1], end
 
 
-def breadth_first(start: Sites, neighbours: Sites, roots: Sites, count: int) -> Sites:
-    """The first `count` sites of breadth-first searches from each of `roots` not yet reached."""
-    queue = np.empty(len(start) - 1, np.int32)
-    _search(
-        start, neighbours, np.ascontiguousarray(roots), count, queue, np.zeros(len(queue), bool)
-    )
+def breadth_first(
+    start: Sites, neighbours: Sites, roots: Sites, count: int, together: int = 1
+) -> Sites:
+    """The first `count` sites of breadth-first searches from each of `roots` not yet reached.
+
+    The first search starts from `together` roots at once.
+    """
+    queue, seen = np.empty(len(start) - 1, np.int32), np.zeros(len(start) - 1, bool)
+    _search(start, neighbours, np.ascontiguousarray(roots), count, together, queue, seen)
     return queue[:count]
 
 
 @kernel
 def _search(
-    start: Sites, neighbours: Sites, roots: Sites, count: int, queue: Sites, seen: NDArray[np.bool_]
+    start: Sites,
+    neighbours: Sites,
+    roots: Sites,
+    count: int,
+    together: int,
+    queue: Sites,
+    seen: NDArray[np.bool_],
 ) -> None:
     done = queued = 0
     for root in roots:
         if not seen[root]:
             queue[queued], seen[root] = root, True
             queued += 1
-        while done < queued < count:
+        while done < queued and together <= queued < count:
             site = queue[done]
             done += 1
             for k in range(start[site], start[site + 1]):

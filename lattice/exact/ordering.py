@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .. import traversal
 from ..graphs import Graph, Lattice
 from ..runtime.jit import borrowing_formula, kernel
-from ..traversal import Sites
+from ..traversal import Neighbours, Sites
 
 MAX_TABLE = 2**26  # entries in the table of one site and its scope
 PROBE_SITES = 2**13  # a patch of a two-dimensional lattice this large is 60 sites wide or more
@@ -108,7 +108,7 @@ def _patch(edges: Sites, start: Sites, neighbours: Sites) -> Sites:
 
 def _candidates(
     edges: Sites, start: Sites, neighbours: Sites, shape: tuple[int, ...]
-) -> Iterator[tuple[Sites, tuple[Sites, Sites], bool]]:
+) -> Iterator[tuple[Sites, Neighbours, bool]]:
     """Orders of the sites, the graph numbered in each, and whether minimum degree overrides it.
 
     The numbering keeps neighbours close in memory.
@@ -128,7 +128,7 @@ def _candidates(
         yield slices, (start, neighbours), False
 
 
-def _renumbered(edges: Sites, sites: Sites) -> tuple[Sites, Sites]:
+def _renumbered(edges: Sites, sites: Sites) -> Neighbours:
     return traversal.by_site(_inverse(sites).take(edges), len(sites))[:2]
 
 

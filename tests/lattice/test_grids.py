@@ -41,6 +41,18 @@ def assert_lays_out(grid, graph):
         assert set(graph.edges[grid.edges[k][start]]) == {grid.sites[start], grid.sites[end]}
 
 
+def assert_embeds(grid, graph):
+    """Each site has one place, and each edge is one bond."""
+    assert sorted(grid.sites[grid.sites >= 0]) == list(range(graph.n_sites))
+    np.testing.assert_array_equal(grid.sites[tuple(grid.positions.T)], range(graph.n_sites))
+    found = {
+        grid.edges[k][start]: {grid.sites[start], grid.sites[end]}
+        for k, start, end in bonds(grid.kind, grid.sites.shape, grid.periodic)
+    }
+    assert (grid.edges >= 0).sum() == graph.n_edges
+    assert [found[edge] for edge in range(graph.n_edges)] == list(map(set, graph.edges))
+
+
 @pytest.mark.parametrize("periodic", BOUNDARIES, ids=str)
 @pytest.mark.parametrize("kind", STEPS)
 def test_shuffled_lattices_are_recognised(kind, periodic):
@@ -80,6 +92,63 @@ def test_a_diluted_lattice_is_recognised_if_numbered_row_by_row(kind, periodic):
         assert grids.recognise(Graph([*edges[:5], extra, *edges[5:]], 180)) is None
 
 
+@pytest.mark.parametrize("periodic", BOUNDARIES, ids=str)
+@pytest.mark.parametrize(
+    ("kind", "missing"), [("square", 0.2), ("triangular", 0.2), ("honeycomb", 0.1)]
+)
+def test_a_diluted_lattice_is_recognised_in_any_numbering(kind, missing, periodic):
+    rng = np.random.default_rng(0)
+    for shape in (16, 40), (45, 32):
+        edges = grids.Candidate(kind, shape, periodic).grid().ends
+        graph = shuffled(edges[rng.random(len(edges)) > missing], np.prod(shape))
+        grid = grids.recognise(graph)
+        assert_embeds(grid, graph)
+        assert (grid.kind, sum(grid.periodic)) == (kind, sum(periodic))
+        assert grid.sites.size < 1.3 * graph.n_sites
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("kind", STEPS)
+def test_missing_sites_leave_vacancies(kind, periodic):
+    rng, full = np.random.default_rng(0), getattr(lattice, kind)(30, periodic=periodic)
+    kept = rng.random(full.n_sites) > 0.07
+    if not periodic:  # cut to a disc
+        kept &= np.hypot(*(np.indices(full.shape).reshape(2, -1).T / full.shape - 0.5).T) < 0.5
+    bonded = kept[full.edges].all(axis=1)
+    edges = rng.permutation(kept.sum())[(kept.cumsum() - 1)[full.edges[bonded]]]
+    graph = Graph(edges, kept.sum())
+    assert_embeds(grids.recognise(graph), graph)
+    coupling = rng.normal(size=full.n_edges) * bonded
+    with_free_sites = lattice.exact_log_z(lattice.Ising(full, 0.7, coupling))
+    found = lattice.exact_log_z(lattice.Ising(graph, 0.7, coupling[bonded]))
+    assert found == pytest.approx(with_free_sites - (~kept).sum() * np.log(2), abs=1e-8)
+
+
+def test_small_components_find_their_holes_in_a_torus():
+    torus = lattice.square(24)
+    parts = np.zeros((24, 24), int)
+    parts[3, 3:5], parts[10:12, 8:10], parts[17, 15:18], parts[20, 2] = 1, 2, 3, 4
+    graph = shuffled(torus.edges[np.ptp(parts.ravel()[torus.edges], axis=1) == 0], 576)
+    assert_embeds(grids.recognise(graph), graph)
+    assert grids.recognise(graph) is grids.recognise(graph)
+
+
+def test_any_answer_is_a_true_layout():
+    """Heavy dilution and stray edges may defeat the search, but must not mislead it."""
+    rng, answers = np.random.default_rng(0), []
+    for kind, periodic, side in itertools.product(STEPS, BOUNDARIES, [2, 4, 6, 8, 12, 20]):
+        edges = grids.Candidate(kind, (side + 1, side), periodic).grid().ends
+        n_sites = side * (side + 1)
+        stray = rng.choice(n_sites, (rng.integers(2), 2), replace=False)
+        kept = edges[rng.random(len(edges)) > rng.uniform(0, 0.5)]
+        graph = shuffled(np.vstack([kept, stray]), n_sites)
+        answers.append(grids.recognise(graph))
+        if answers[-1]:
+            assert_embeds(answers[-1], graph)
+    assert any(answers)
+    assert not all(answers)
+
+
 @truth.needs_g11
 def test_g11_is_a_torus():
     graph = lattice.read_ising(truth.G11, beta=1).graph
@@ -96,7 +165,7 @@ def test_lookalikes_are_not_grids():
     helical = [(i, (i + step) % 144) for i in range(144) for step in (1, 12)]
     half = lattice.square(12, 6).edges
     random = list(networkx.random_regular_graph(4, 144, seed=0).edges)
-    for edges in rewired, helical, np.vstack([half, half + 72]), random, torus[1:]:
+    for edges in rewired, helical, np.vstack([half, half + 72]), random, [*torus[2:], (0, 78)]:
         assert grids.recognise(shuffled(edges, 144)) is None
     assert grids.recognise(lattice.cubic(5)) is None
 
@@ -104,4 +173,4 @@ def test_lookalikes_are_not_grids():
 def test_a_false_match_of_colours_is_caught_by_the_edges(monkeypatch):
     graph = shuffled(lattice.square(5, periodic=False).edges, 25)
     monkeypatch.setattr(grids, "_refine", lambda *_: (None, np.arange(25, dtype=np.uint64)))
-    assert grids.recognise(graph) is None
+    assert_embeds(grids.recognise(graph), graph)
