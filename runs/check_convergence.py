@@ -1,4 +1,4 @@
-"""Holds `converged` to exact answers, over a grid of starved and healthy runs of both paths.
+"""Holds `converged` to exact answers, over a grid of undersized and healthy runs of both paths.
 
 Run it as `python -m runs.check_convergence`. A run is wrong if its log Z or its energy is more than
 4.5 errors off. A setting is healthy if the RMS miss and RMS error of its log Z are under 0.07.

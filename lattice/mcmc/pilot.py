@@ -18,8 +18,8 @@ from .chains import Chains, Schedule, State
 from .series import Observables, Series
 
 # With no budget, the pilot and the thinning may each take this work. It is a choice: 2³⁵ visits to
-# sites and edges, or 103 nominal seconds. A first look takes under one.
-EFFORT, FIRST_LOOK = 3 * 2**35, 3 * 2**28
+# sites and edges, or 103 nominal seconds. The short pilot takes under one.
+EFFORT, SHORT_EFFORT = 3 * 2**35, 3 * 2**28
 # A round has measured τ if it lasts this many of them. The relative variance of an estimate that is
 # summed to 3τ is 12τ/N, which for 8 chains is (25%)². Each half chain is then worth 12.5 draws, so
 # R-hat² − 1 is about 1/12.5, and mixed chains exceed 2.6 times that once in a thousand rounds.
@@ -122,9 +122,9 @@ def make_trials(model: Model, request: Request, workers: Workers) -> list[Trial]
     return [Trial(model, move, request.seed, workers) for move in for_chains(model, request.moves)]
 
 
-def first_look(trials: list[Trial], budget: Budget, tick: Callable[[int], object]) -> Trial:
+def short_pilot(trials: list[Trial], budget: Budget, tick: Callable[[int], object]) -> Trial:
     """The best of the `trials` after a pilot run that is long enough for most models."""
-    return _race(trials, max(FIRST_LOOK, LEAST_SWEEPS / 2 * trials[0].work), budget, tick)
+    return _best_trial(trials, max(SHORT_EFFORT, LEAST_SWEEPS / 2 * trials[0].work), budget, tick)
 
 
 def make_plan(
@@ -136,14 +136,14 @@ def make_plan(
     if burn_in is not None and thin is not None:
         schedule = Schedule(burn_in, thin, draws)
         cap = chains * schedule.sweeps * trials[0].moves.cost * PILOT_SHARE
-        moves = _race(trials, cap if len(trials) > 1 else 0, budget, tick).moves
+        moves = _best_trial(trials, cap if len(trials) > 1 else 0, budget, tick).moves
         failed_check = "" if mixing.can_judge(chains, draws) else _too_few(chains, draws)
         return Plan(chains, schedule, moves, seed, chosen, failed_check), None
 
     cheapest, strongest = trials[0].work, trials[-1].work
     least = LEAST_SWEEPS * min(cheapest / WEAKER_SHARE, strongest)
     cap = math.inf if budget.given else max(EFFORT, least, (burn_in or 0) * strongest)
-    best = _race(trials, cap, budget, tick)
+    best = _best_trial(trials, cap, budget, tick)
     if thin is None:
         affordable = (budget.left if budget.given else EFFORT) / (chains * draws * best.moves.cost)
         most = max(affordable, LEAST_THIN if best.measured and not budget.given else 1)
@@ -159,7 +159,9 @@ def make_plan(
     return plan, State({k: a[:chains] for k, a in best.state.arrays.items()}, best.state.sweeps)
 
 
-def _race(trials: list[Trial], cap: float, budget: Budget, tick: Callable[[int], object]) -> Trial:
+def _best_trial(
+    trials: list[Trial], cap: float, budget: Budget, tick: Callable[[int], object]
+) -> Trial:
     """The trial with the cheapest independent draw, or else the strongest that `cap` let run.
 
     They take turns so as to spend alike, but only the last and strongest may spend all of `cap`.

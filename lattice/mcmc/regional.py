@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from .. import datasets
 from ..models import Model
 from ..moves import SwendsenWang
-from ..regions import search, weighing
 from ..regions.draws import POPULATIONS, Draws, populations
-from ..regions.hysteresis import hysteresis
-from ..regions.pooling import SCREENING, Regions
+from ..regions.finder import RegionFinder
+from ..regions.pooling import Regions
+from ..regions.search import LARGE
 from ..regions.sweeps import PERIOD, Sweeper
-from ..regions.terms import States, as_states
+from ..regions.weighing import Goal
 from ..resampling import normalise
 from ..runtime import streams
 from ..runtime.budget import Budget
@@ -26,43 +26,35 @@ from .chains import Schedule
 from .pilot import Plan, Request
 
 SEARCH = 2**63 + 2  # labels these random streams, beside the chains' own
-ERRORS = (0.02, 0.05)  # bounds on the error of log Z to plan for, which is else that of the draws
+ERRORS = (0.025, 0.06)  # bounds on the error of log Z to plan for, which is else that of the draws
 MOST_SPREAD = 0.5  # of log Z between populations; each counts alike, which beyond this would bias
 
 
-class Search:
-    """Each method gives the legs of the regions that it finds, if it finds any."""
+def finder(model: Model, request: Request, workers: Workers, budget: Budget) -> RegionFinder:
+    error = np.clip((request.chains * request.draws) ** -0.5, *ERRORS)
+    count = request.chains * populations(request.chains)  # each normalises its own weights
+    goal = Goal(count, error * math.sqrt(POPULATIONS / count), budget)
+    return RegionFinder(Sweeper(model, workers), goal)
 
-    def __init__(self, model: Model, request: Request, workers: Workers, budget: Budget) -> None:
-        self.sweeper, self.key = Sweeper(model, workers), streams.derive(request.seed, SEARCH)
-        error = np.clip((request.chains * request.draws) ** -0.5, *ERRORS)
-        count = request.chains * populations(request.chains)  # each normalises its own weights
-        self.request = weighing.Goal(count, error * math.sqrt(POPULATIONS / count), budget)
 
-    def first_order(self, stalled: bool) -> Regions | None:
-        """Look for hysteresis, which also shows a rare valley of high energy and high entropy.
+def first_order(finder: RegionFinder, seed: int, stalled: bool) -> Regions | None:
+    """The regions that show before the chains have run.
 
-        On a large lattice that pays only if the chains have `stalled`.
-        """
-        model = self.sweeper.model
-        if not stalled and model.graph.n_sites > search.LARGE:
-            return None
-        candidates = hysteresis(self.sweeper, streams.derive(self.key, 0))
-        if not len(candidates) and not (stalled and model.states > 2):
-            return None  # with two states, tempering is the better bet
-        regions = self._plan(candidates, 1, math.inf if len(candidates) else SCREENING)
-        return regions if regions.count and not regions.fault else None
+    On a large lattice the search pays only if the pilot's chains have `stalled`.
+    """
+    model = finder.sweeper.model
+    if not stalled and model.graph.n_sites > LARGE:
+        return None
+    regions = finder.by_hysteresis(streams.derive(seed, SEARCH, 0))
+    if not regions and stalled and model.states > 2:  # with two, tempering is the better bet
+        regions = finder.by_pilots(streams.derive(seed, SEARCH, 1))
+    return regions if regions and regions.count and not regions.failed_check else None
 
-    def missed(self, draws: NDArray[np.integer]) -> Regions | None:
-        """Look for what these `draws` [draw, site] have missed."""
-        states, key = as_states(draws), streams.derive(self.key, 2)
-        candidates = search.missed(self.sweeper, states, np.ones(len(draws)), key).candidates
-        regions = self._plan(candidates, 3, math.inf) if len(candidates) else None
-        return regions if regions and regions.confirmed else None
 
-    def _plan(self, candidates: States, label: int, budget: float) -> Regions:
-        key = streams.derive(self.key, label)
-        return Regions(self.sweeper, candidates, self.request, key, budget)
+def missed(finder: RegionFinder, seed: int, draws: NDArray[np.integer]) -> Regions | None:
+    """The regions that hold weight and that these `draws` [draw, site] lack."""
+    regions = finder.missed_by(draws, np.ones(len(draws)), streams.derive(seed, SEARCH, 2))
+    return regions if regions and regions.confirmed else None
 
 
 def draw(

@@ -25,7 +25,7 @@ from ..runtime.progress import progress_bar
 from ..runtime.threads import Workers
 from . import mixing, regional
 from .chains import Chains, Schedule, State
-from .pilot import Plan, Request, first_look, make_plan, make_trials, usual_chains
+from .pilot import Plan, Request, make_plan, make_trials, short_pilot, usual_chains
 from .series import Observables, Series
 
 Progress = tuple[Plan, State | None, list[Series]]
@@ -220,18 +220,15 @@ def _plan(
     trials = make_trials(model, request, workers)
     budget = Budget(request.budget, model.graph.n_sites, progress)
     free = request.burn_in is None or request.thin is None
-    search = (
-        regional.Search(model, request, workers, budget)
-        if free and may_hide_regions(model)
-        else None
-    )
-    if search and (
-        regions := search.first_order(stalled=not first_look(trials, budget, tick).measured)
-    ):
-        return regions
+    finder = None
+    if free and may_hide_regions(model):
+        finder = regional.finder(model, request, workers, budget)
+        stalled = not short_pilot(trials, budget, tick).measured
+        if regions := regional.first_order(finder, request.seed, stalled):
+            return regions
     plan, state = make_plan(trials, request, budget, tick)
     draws = next(trial.draws for trial in trials if trial.moves == plan.moves)
-    if search and len(draws) and (regions := search.missed(draws)):
+    if finder and len(draws) and (regions := regional.missed(finder, request.seed, draws)):
         return regions
     return plan._replace(failed_check=plan.failed_check or budget.shortage), state, []
 

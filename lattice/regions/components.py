@@ -75,7 +75,7 @@ def join(
         if step in kept:
             held[step] = spins
     variance = sum(part.variance for part in parts)
-    failed_checks = list(dict.fromkeys(fault for part in parts for fault in part.failed_checks))
+    failed_checks = list(dict.fromkeys(check for part in parts for check in part.failed_checks))
     return Pooled(
         log_weight - np.log(draws), energy, order, held, variance, parts[0].sweeps, failed_checks
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..resampling import Floats
 from ..runtime import streams
-from .profiles import watch
+from .profiles import observe
 from .sweeps import Sweeper
 from .terms import States, unpacked_bits
 
@@ -29,7 +29,7 @@ def escaped(sweeper: Sweeper, anchor: States, states: States, key: Any) -> Float
 
     def frozen(start: States, label: int) -> NDArray[np.uint8]:
         spins, beta = sweeper.terms.pack(start), sweeper.model.beta
-        window = watch(sweeper, spins, beta, WINDOW, streams.derive(key, label))
+        window = observe(sweeper, spins, beta, WINDOW, streams.derive(key, label))
         return unpacked_bits(np.vstack([window.always, ~window.ever]), count)
 
     near, far = frozen(np.broadcast_to(anchor, states.shape), 0).mean(axis=1), frozen(states, 1)

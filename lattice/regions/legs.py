@@ -23,21 +23,21 @@ LEAK = 1e-8  # the share of Z that lies off the anchor under the first pin, at m
 LAST_PIN = 0.05  # λ·n before the pin goes; domains that change as one feel it down to about 1
 PIN_STEP = 0.3  # in log λ
 LOOSE_PIN, LOOSE_SWEEPS = 4, 16  # see `Leg.loose`
-NO_STOP = -1
+NO_LEVEL = -1
 HOT = 0  # the hot leg's region
 
 
-class Atlas(NamedTuple):
-    """The regions, and which leg weighs each at each stop."""
+class RegionMap(NamedTuple):
+    """The regions, and which leg weighs each at each level."""
 
     walls: Walls = NO_WALLS
     handover: NDArray[np.intp] = np.zeros(1, np.intp)
-    """For each region, the first stop at which its own leg weighs it, in place of the hot leg."""
+    """For each region, the first level at which its own leg weighs it, in place of the hot leg."""
 
-    def allowed(self, leg: int, stop: int) -> NDArray[np.bool_]:
-        """Where a leg may be on its way to `stop`. That only shrinks, so no weight is lost."""
+    def allowed(self, leg: int, level: int) -> NDArray[np.bool_]:
+        """Where a leg may be on its way to `level`. That only shrinks, so no weight is lost."""
         own = np.arange(len(self.handover)) == leg
-        return own | (stop < self.handover) if leg == HOT else own
+        return own | (level < self.handover) if leg == HOT else own
 
 
 class Leg(NamedTuple):
@@ -46,7 +46,7 @@ class Leg(NamedTuple):
     anchor: States | None
     beta: Floats
     pin: Floats
-    stop: NDArray[np.intp]
+    level: NDArray[np.intp]
     """For the end of each segment, its place among the β at which results are wanted."""
     sweeps: NDArray[np.intp]
     loose: NDArray[np.bool_]
@@ -57,29 +57,29 @@ class Leg(NamedTuple):
     """
 
     @classmethod
-    def hot(cls, stops: Floats) -> Self:
-        count = len(stops)
-        knots = np.append(0, stops), np.zeros(count + 1)
+    def hot(cls, levels: Floats) -> Self:
+        count = len(levels)
+        knots = np.append(0, levels), np.zeros(count + 1)
         return cls(None, *knots, np.arange(count), np.ones(count, np.intp), np.zeros(count, bool))
 
     @classmethod
-    def released(cls, sweeper: Sweeper, anchor: States, stops: Floats) -> Self:
+    def released(cls, sweeper: Sweeper, anchor: States, levels: Floats) -> Self:
         terms = sweeper.terms
         rows = np.append(anchor, np.arange(terms.states))
         unmet = np.equal(*rows[terms.pairs.T]) != (terms.coupling > 0)
         # Sites that leave the anchor together gain at most what their unmet terms could give.
         strain = np.bincount(terms.pairs.ravel(), (abs(terms.coupling) * unmet).repeat(2))
-        first = stops[-1] * strain[: terms.sites].max() + math.log(
+        first = levels[-1] * strain[: terms.sites].max() + math.log(
             terms.sites * terms.states / LEAK
         )
         last = LAST_PIN / terms.sites
         pins = np.geomspace(first, last, math.ceil(math.log(first / last) / PIN_STEP))
-        beta = np.append(np.full(len(pins), stops[-1]), stops[::-1])
-        stop = np.append(np.full(len(pins) - 1, NO_STOP), np.arange(len(stops))[::-1])
-        pins = np.append(pins, 0 * stops)
+        beta = np.append(np.full(len(pins), levels[-1]), levels[::-1])
+        level = np.append(np.full(len(pins) - 1, NO_LEVEL), np.arange(len(levels))[::-1])
+        pins = np.append(pins, 0 * levels)
         strength = pins[:-1] * terms.sites
         loose = (strength > 0.5) & (strength < LOOSE_PIN * (math.log(terms.states) + 2))
-        return cls(anchor, beta, pins, stop, np.ones(len(stop), np.intp), loose)
+        return cls(anchor, beta, pins, level, np.ones(len(level), np.intp), loose)
 
     def with_sweeps(self, sweeps: Any) -> Self:
         least = np.where(self.loose, LOOSE_SWEEPS, 2)
@@ -101,24 +101,26 @@ class Leg(NamedTuple):
     def until(self, segments: int) -> Self:
         """The first `segments` of this leg."""
         kept = slice(segments)
-        return self._replace(stop=self.stop[kept], sweeps=self.sweeps[kept], loose=self.loose[kept])
+        return self._replace(
+            level=self.level[kept], sweeps=self.sweeps[kept], loose=self.loose[kept]
+        )
 
 
 class Knot(NamedTuple):
     """A leg's particles at the end of a segment. The next segment changes `spins` in place."""
 
-    stop: int
+    level: int
     spins: States
     log_weight: Floats
     """The mean weight estimates the Z of the regions that the leg is allowed."""
     energy: Floats
-    refused: Floats
+    rejected: Floats
 
 
-def travel(
+def anneal(
     sweeper: Sweeper,
     leg: Leg,
-    atlas: Atlas,
+    region_map: RegionMap,
     region: int,
     particles: int,
     key: Any,
@@ -136,11 +138,9 @@ def travel(
     for segment, (sweeps, period) in enumerate(zip(leg.sweeps, leg.periods, strict=True)):
         share = np.arange(sweeps + 1) / sweeps
         beta, pin = (a[segment] * (1 - share) + a[segment + 1] * share for a in (leg.beta, leg.pin))
-        walls = atlas.walls, atlas.allowed(region, leg.stop[segment])
-        passage = sweeper.run(
-            spins, Schedule(beta, pin, anchor, int(period), *walls), keys[segment]
-        )
-        log_weight = log_weight + passage.log_weight[:particles]
-        energy, refused = passage.energy[0, :particles], passage.refused[:particles]
+        walls = region_map.walls, region_map.allowed(region, leg.level[segment])
+        swept = sweeper.run(spins, Schedule(beta, pin, anchor, int(period), *walls), keys[segment])
+        log_weight = log_weight + swept.log_weight[:particles]
+        energy, rejected = swept.energy[0, :particles], swept.rejected[:particles]
         tick(int(sweeps))
-        yield Knot(int(leg.stop[segment]), spins, log_weight, energy, refused)
+        yield Knot(int(leg.level[segment]), spins, log_weight, energy, rejected)

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..resampling import Floats, effective_fraction, normalise
-from .legs import HOT, NO_STOP, Atlas
+from .legs import HOT, NO_LEVEL, RegionMap
 from .pilots import LegPilot
 from .profiles import FAR
 from .walls import NO_WALLS, Walls
 
 NEGLIGIBLE = 14.0  # a region with e^(−14) of Z moves no variance, even 100 deviations away
-# A leg that meets its wall in this share of its sweeps is in no valley. The second figure is for
-# legs after the first, which may have sunk into another's thermal tail and be trapped there.
-NO_BARRIER = (0.45, 0.15)
+# A leg that meets its wall in this share of its sweeps is in no valley. Legs after the first may
+# have sunk into another's thermal tail, so they must get below the second figure at some level.
+NO_BARRIER, LATER_BARRIER = 0.45, 0.15
 WEIGHTY = 0.1  # the share of Z, or of the variance of H, above which a region counts in full
-DOUBT = 1.5  # see `_upper_share`
+BIAS_BOUND = 1.5  # see `_upper_share`
 EVEN = 2.0  # the variance of log-weights up to which a pilot's particles stand for its law
 ENOUGH = 12  # effective particles, from which a mean weight can be believed
 # Two legs are in different valleys if their energies differ by `FAR` deviations, or if they differ
@@ -28,18 +28,18 @@ TERM_GAP, TERM_ERRORS = 0.3, 5.5
 
 
 class Partition(NamedTuple):
-    """Arrays are [leg, stop], and speak of the particles in the regions that their leg weighs."""
+    """Arrays are [leg, level], and speak of the particles in the regions that their leg weighs."""
 
-    atlas: Atlas
+    region_map: RegionMap
     own: NDArray[np.bool_]
-    """[leg, stop, particle]; none where the leg is not wanted or is negligible."""
+    """[leg, level, particle]; none where the leg is not wanted or is negligible."""
     share: Floats
     """Of Z."""
     variance: Floats
     """Of the log-weights, times `importance`."""
     importance: Floats
     """Up to 1: how much the observables depend on the region's weight being right."""
-    strays: Floats
+    outside: Floats
     """[leg]: the greatest share of its particles that are outside these walls."""
     matters: NDArray[np.bool_]
     """[leg]: whether its weight is more than negligible, within these walls or not."""
@@ -47,9 +47,9 @@ class Partition(NamedTuple):
     """[leg]: whether no other leg has found that weight."""
 
     @classmethod
-    def of(cls, pilots: Sequence[LegPilot], stops: Floats, wanted: NDArray[np.bool_]) -> Self:
+    def of(cls, pilots: Sequence[LegPilot], levels: Floats, wanted: NDArray[np.bool_]) -> Self:
         log_weight = np.array([pilot.log_weight for pilot in pilots])
-        (walls, apart), legs = _walls(pilots, stops), np.arange(len(pilots))
+        (walls, apart), legs = _walls(pilots, levels), np.arange(len(pilots))
         regions = np.array([pilot.regions(walls) for pilot in pilots])
         live = log_weight > -np.inf
 
@@ -62,18 +62,18 @@ class Partition(NamedTuple):
         upper_share = _upper_share(pilots, log_z - total, variance)
         alive = upper_share > -NEGLIGIBLE
         believed = np.where(variance < EVEN, log_z, upper_share + total)
-        # Beside the hot leg, uneven weights get no doubt, or a leg would be grown in its phase.
+        # Beside the hot leg, uneven weights get no allowance, or a leg would be grown in its phase.
         to_match = np.where(legs[:, None] == HOT, log_z[:, None], believed[:, None])
         covered = np.array(
             [_covered(log_weight, regions == k, to_match[k]) & (legs != k)[:, None] for k in legs]
         )
-        covered[:, HOT] |= _ordinary(pilots, stops, believed, regions[HOT])
-        held = np.array([p.refused <= NO_BARRIER[k > 1] for k, p in enumerate(pilots)]) & alive
-        due = held & ~covered[:, HOT]
-        handover = np.where(due.any(axis=1), due.argmax(axis=1), len(stops)) * (legs != HOT)
+        covered[:, HOT] |= _ordinary(pilots, levels, believed, regions[HOT])
+        rejected = np.array([pilot.rejected for pilot in pilots])
+        due = (rejected <= NO_BARRIER) & alive & ~covered[:, HOT]
+        handover = np.where(due.any(axis=1), due.argmax(axis=1), len(levels)) * (legs != HOT)
 
         # Then the hot leg counts every region up to its handover.
-        before = np.arange(len(stops)) < handover[:, None]
+        before = np.arange(len(levels)) < handover[:, None]
         own[HOT] |= np.take_along_axis(before.T, regions[HOT], axis=1) & live[HOT]
         own[1:] &= ~before[1:, :, None]
         log_z, variance = _weights(log_weight, own)
@@ -81,19 +81,22 @@ class Partition(NamedTuple):
         reach = (upper_share > -NEGLIGIBLE) & wanted
         own &= reach[..., None]
         share = np.exp(normalise(log_z.T)[0].T) * reach
-        importance = _importance(pilots, stops, share, upper_share) * reach
-        strays = ((live & ~own).mean(axis=2) * importance).max(axis=1)
-        strays[HOT] += (wanted & ~reach.any(axis=0)).any()  # old walls have cost it all its weight
+        importance = _importance(pilots, levels, share, upper_share) * reach
+        outside = ((live & ~own).mean(axis=2) * importance).max(axis=1)
+        outside[HOT] += (wanted & ~reach.any(axis=0)).any()  # old walls have cost it all its weight
 
         # Among other legs, a region that the hot leg weighs needs walls, or they would get it.
         rivals = covered if len(pilots) == 2 else covered[:, 1:]
+        held = (rejected <= np.where(legs > 1, LATER_BARRIER, NO_BARRIER)[:, None]) & alive
         needed = np.asarray((held & wanted & ~rivals.any(axis=1)).any(axis=1))
         needed &= [apart[k, 1:k, -1].all() for k in legs]
         needed[HOT] = True
         anywhere = normalise(log_weight[:, -1])[1] - total[-1] > -NEGLIGIBLE
         matters = np.asarray((alive & wanted).any(axis=1) | anywhere)
-        atlas = Atlas(walls, handover)
-        return cls(atlas, own, share, variance * importance, importance, strays, matters, needed)
+        region_map = RegionMap(walls, handover)
+        return cls(
+            region_map, own, share, variance * importance, importance, outside, matters, needed
+        )
 
     @property
     def reach(self) -> NDArray[np.bool_]:
@@ -124,12 +127,12 @@ def _weights(log_weight: Floats, own: NDArray[np.bool_]) -> tuple[Floats, Floats
     return normalise(np.where(own, log_weight, -np.inf))[1], log_weight_variance(log_weight, own)
 
 
-def _walls(pilots: Sequence[LegPilot], stops: Floats) -> tuple[Walls, NDArray[np.bool_]]:
-    """The walls, and whether legs are in different valleys, as [leg, leg, stop].
+def _walls(pilots: Sequence[LegPilot], levels: Floats) -> tuple[Walls, NDArray[np.bool_]]:
+    """The walls, and whether legs are in different valleys, as [leg, leg, level].
 
     A region is taken as its leg shows it where it vies with another: elsewhere, and as heavy.
     """
-    apart = np.zeros((len(pilots), len(pilots), len(stops)))
+    apart = np.zeros((len(pilots), len(pilots), len(levels)))
     if len(pilots) == 1:
         return NO_WALLS, apart > 0
     log_weight, energy = (
@@ -141,7 +144,7 @@ def _walls(pilots: Sequence[LegPilot], stops: Floats) -> tuple[Walls, NDArray[np
     ranks = np.sort(np.where(even > 0, energy, np.inf))
     places = (np.count_nonzero(even, axis=2)[..., None] - 1) * np.arange(1, 4) // 4
     low, mean, high = np.moveaxis(np.take_along_axis(ranks, places, axis=2), 2, 0)
-    variance = ((high - low) / 1.35) ** 2 + stops**-2.0
+    variance = ((high - low) / 1.35) ** 2 + levels**-2.0
     least_gap = max(TERM_GAP, TERM_ERRORS / math.sqrt(2 * energy.shape[2]))
     for one, other in itertools.combinations(range(len(pilots)), 2):
         by_energy = abs(mean[one] - mean[other]) / np.sqrt((variance[one] + variance[other]) / 2)
@@ -158,46 +161,46 @@ def _walls(pilots: Sequence[LegPilot], stops: Floats) -> tuple[Walls, NDArray[np
 
     walls = between(emphasis)
     # A released leg starts at the target, so walls that leave it outside there are of no use.
-    homeless = [
+    excluded = [
         k
         for k, pilot in enumerate(pilots[1:], 1)
         if pilot.typical[-1] @ (pilot.regions(walls)[-1] == k) < 0.5
     ]
-    emphasis[homeless] = np.arange(len(stops)) == len(stops) - 1
-    return between(emphasis) if homeless else walls, apart >= 1
+    emphasis[excluded] = np.arange(len(levels)) == len(levels) - 1
+    return between(emphasis) if excluded else walls, apart >= 1
 
 
 def _upper_share(pilots: Sequence[LegPilot], log_share: Floats, variance: Floats) -> Floats:
     """The most that each leg's `log_share` may really be.
 
     Uneven weights fall short of Z by half their variance, or more if some modes are frozen. A leg
-    gets the benefit of only as much doubt as it had when it last held weight, since after that it
-    may lag without end.
+    is allowed only the bias that it had when it last held weight, since after that it may lag
+    without end.
     """
     upper_share = log_share.copy()
     for k, pilot in enumerate(pilots):
-        order = pilot.leg.stop[pilot.leg.stop != NO_STOP]
+        order = pilot.leg.level[pilot.leg.level != NO_LEVEL]
         last = np.maximum.accumulate(np.arange(len(order)) * (log_share[k, order] > -NEGLIGIBLE))
-        upper_share[k, order] += DOUBT * variance[k, order[last]]
+        upper_share[k, order] += BIAS_BOUND * variance[k, order[last]]
     return upper_share
 
 
 def _importance(
-    pilots: Sequence[LegPilot], stops: Floats, share: Floats, log_share: Floats
+    pilots: Sequence[LegPilot], levels: Floats, share: Floats, log_share: Floats
 ) -> Floats:
     """See `Partition.importance`, for legs that have this `share` but may have this `log_share`."""
-    energy = stops[:, None] * np.array([pilot.energy for pilot in pilots])
+    energy = levels[:, None] * np.array([pilot.energy for pilot in pilots])
     squares = (energy.mean(axis=2) - (share * energy.mean(axis=2)).sum(axis=0)) ** 2
     variance = (share * (squares + energy.var(axis=2))).sum(axis=0) + 1
     found = np.minimum(np.exp(np.minimum(log_share, 0)) * (1 + squares / variance) / WEIGHTY, 1)
-    found[1:, -1] = 1  # all that is known of a released leg rests on its first stop
+    found[1:, -1] = 1  # all that is known of a released leg rests on its first level
     return found
 
 
 def _ordinary(
-    pilots: Sequence[LegPilot], stops: Floats, log_z: Floats, hot_regions: NDArray[np.intp]
+    pilots: Sequence[LegPilot], levels: Floats, log_z: Floats, hot_regions: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
-    """[leg, stop]: whether a region is like the hot leg's samples, and has its due of their weight.
+    """[leg, level]: whether a region is like the hot leg's samples, and has its due of the weight.
 
     That holds for the many small valleys of a glass, which cooling fills in proportion.
     """
@@ -205,8 +208,8 @@ def _ordinary(
     (log_weight, hot_log_z), particles = normalise(hot.log_weight), hot.energy.shape[1]
     due = particles * np.exp(np.minimum(log_z - np.maximum(hot_log_z, -1e300), 1))
     found = particles * ((hot_regions == legs[:, None, None]) * np.exp(log_weight)).sum(axis=2)
-    energy = stops * np.array([(pilot.typical * pilot.energy).sum(axis=1) for pilot in pilots])
-    deviations = abs(energy - energy[HOT]) / np.hypot(stops * hot.energy.std(axis=1), 1)
+    energy = levels * np.array([(pilot.typical * pilot.energy).sum(axis=1) for pilot in pilots])
+    deviations = abs(energy - energy[HOT]) / np.hypot(levels * hot.energy.std(axis=1), 1)
     order = [abs(p.profile.mean[1] - hot.profile.mean[1]) / hot.profile.spread[1] for p in pilots]
     alike = (np.maximum(deviations.T, order) < FAR / 2).T & (legs != HOT)[:, None]
     even = log_weight_variance(hot.log_weight, hot.log_weight > -np.inf) < EVEN
@@ -214,7 +217,7 @@ def _ordinary(
 
 
 def _covered(log_weight: Floats, inside: NDArray[np.bool_], log_z: Floats) -> NDArray[np.bool_]:
-    """[leg, stop]: whether a leg has found the weight `log_z` with its many particles `inside`."""
+    """[leg, level]: whether a leg has found the weight `log_z` with its many particles `inside`."""
     weight, found = normalise(np.where(inside, log_weight, -np.inf))
     particles = log_weight.shape[2]
     ess = effective_fraction(np.exp(weight)) * particles * (found > -np.inf)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..resampling import Floats, evened, systematic
 from .escapes import escaped
-from .legs import NO_STOP, Knot, Leg
+from .legs import NO_LEVEL, Knot, Leg
 from .profiles import Profile
 from .sweeps import Sweeper
 from .terms import States, unpacked_bits
@@ -16,17 +16,17 @@ from .walls import Walls
 
 
 class LegPilot(NamedTuple):
-    """Arrays have an axis for the stops, and then one for the particles or the terms."""
+    """Arrays have an axis for the levels, and then one for the particles or the terms."""
 
     leg: Leg
     increments: Floats
     """[segment, particle]: the log-weight increments."""
     log_weight: Floats
     energy: Floats
-    refused: Floats
+    rejected: Floats
     """The share of the sweeps that a wall undid, over all particles."""
     satisfied: NDArray[np.uint8]
-    """[term, stop, particle], 8 particles to a byte."""
+    """[term, level, particle], 8 particles to a byte."""
     states: States
     """At the target."""
     typical: Floats
@@ -46,15 +46,15 @@ class LegPilot(NamedTuple):
     def of(
         cls, sweeper: Sweeper, leg: Leg, particles: int, knots: Iterable[Knot], key: Any
     ) -> Self:
-        stops, terms, history = leg.stop.max() + 1, len(sweeper.terms.pairs), []
-        (log_weight, energy), refused = np.empty((2, stops, particles)), np.empty(stops)
-        satisfied = np.empty((terms, stops, particles // 8), np.uint8)
-        for stop, spins, so_far, now, undone in knots:
+        levels, terms, history = leg.level.max() + 1, len(sweeper.terms.pairs), []
+        (log_weight, energy), rejected = np.empty((2, levels, particles)), np.empty(levels)
+        satisfied = np.empty((terms, levels, particles // 8), np.uint8)
+        for level, spins, so_far, now, undone in knots:
             history.append(so_far)
-            if stop != NO_STOP:
-                log_weight[stop], energy[stop], refused[stop] = so_far, now, undone.mean()
-                satisfied[:, stop] = sweeper.satisfied(spins)
-            if stop == stops - 1:
+            if level != NO_LEVEL:
+                log_weight[level], energy[level], rejected[level] = so_far, now, undone.mean()
+                satisfied[:, level] = sweeper.satisfied(spins)
+            if level == levels - 1:
                 states = sweeper.terms.unpack(spins, particles).copy()
         with np.errstate(invalid="ignore"):  # once a particle has lost its weight
             increments = np.diff(history, axis=0, prepend=0)
@@ -64,15 +64,15 @@ class LegPilot(NamedTuple):
         typical = evened(np.where(escapes > 0, -np.inf, log_weight))
         frequency = np.array(
             [
-                unpacked_bits(satisfied[:, stop], particles) @ weight
-                for stop, weight in enumerate(typical.astype(np.float32))
+                unpacked_bits(satisfied[:, level], particles) @ weight
+                for level, weight in enumerate(typical.astype(np.float32))
             ]
         )
         profile = Profile.of(sweeper, states[systematic(typical[-1], 0.5, particles)])
-        along = increments, log_weight, energy, refused, satisfied
+        along = increments, log_weight, energy, rejected, satisfied
         return cls(leg, *along, states, typical, frequency, profile, escapes)
 
     def regions(self, walls: Walls) -> NDArray[np.intp]:
-        """[stop, particle]: where the `walls` put each."""
+        """[level, particle]: where the `walls` put each."""
         satisfied = self.satisfied.reshape(len(self.satisfied), -1)
         return walls.region(satisfied, self.energy.ravel()).reshape(self.energy.shape)

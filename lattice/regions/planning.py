@@ -12,12 +12,12 @@ from ..runtime import streams
 from ..runtime.blocks import LANES
 from ..runtime.progress import progress_bar
 from . import search, trials
-from .legs import HOT, NO_STOP, Atlas, Leg, travel
+from .legs import HOT, NO_LEVEL, Leg, RegionMap, anneal
 from .partition import ENOUGH, EVEN, NEGLIGIBLE, WEIGHTY, Partition
 from .pilots import LegPilot
-from .profiles import FIRST_WINDOW, Distance, Profile, Window, valley_log_z, watch
+from .profiles import FIRST_WINDOW, Distance, Profile, Window, observe, valley_log_z
 from .sweeps import Sweeper
-from .terms import States
+from .terms import States, unpacked_bits
 
 MOST_LEGS = 32  # five linked traps. Every sweep scores every region, so the cost goes as the square
 UNUSUAL = 0.05  # in place of `profiles.RARE`: a leg keeps to one valley, so less marks another
@@ -28,8 +28,8 @@ SEARCH_TERMS = 2**13  # terms × rounds, within that bound
 # Pilots grow until the variance of their log-weights is so low: the second figure once they cost
 # `COSTLY` nanoseconds. 64 particles then give a region's log Z to about 0.3, or to 0.6.
 SETTLED, COSTLY = (EVEN, 5.0), 1e9
-PATIENCE = 0.03  # of the costliest pilot, after which a leg that has shown no weight is dropped
-MOST_STRAYS = 0.2  # of a pilot's particles outside the walls, before it is run again
+UNPROVEN_SHARE = 0.03  # of the costliest pilot, past which a leg that shows no weight is dropped
+MOST_OUTSIDE = 0.2  # of a pilot's particles outside the walls, before it is run again
 MOST_RERUNS = 3  # for that reason alone, since each moves the walls again
 OVERSHOOT = 1.7  # on a pilot's growth, since the variance falls more slowly than 1/sweeps
 GROWTH = 4  # of a leg's sweeps from one pilot to the next, at most
@@ -43,7 +43,7 @@ class Allowance(NamedTuple):
     """For pilot runs, in nominal nanoseconds."""
 
     most: float
-    screening: float
+    exploratory: float
     """All that is spent unless a leg besides the hot one shows a `PROMISING` share of Z."""
 
 
@@ -60,7 +60,7 @@ class PlannedLeg(NamedTuple):
     variance: float
     """Of its log-weights, where that matters most."""
     importance: Floats
-    """[stop]"""
+    """[level]"""
     share: float
     """Of the target's Z."""
     kept: float
@@ -70,23 +70,23 @@ class PlannedLeg(NamedTuple):
 class RegionPlan(NamedTuple):
     legs: dict[int, PlannedLeg]
     """By region."""
-    atlas: Atlas
-    fault: str
+    region_map: RegionMap
+    failed_check: str
     """Why regions may still be missing, if they may."""
 
 
 class LegPlanner:
-    """Plans the legs of one connected model, for the β in `stops`, of which some are `wanted`."""
+    """Plans the legs of one connected model, for the β in `levels`, of which some are `wanted`."""
 
     def __init__(
         self,
         sweeper: Sweeper,
-        stops: Floats,
+        levels: Floats,
         wanted: NDArray[np.bool_],
         key: Any,
         progress: bool | None,
     ) -> None:
-        self.sweeper, self.stops, self.wanted, self.progress = sweeper, stops, wanted, progress
+        self.sweeper, self.levels, self.wanted, self.progress = sweeper, levels, wanted, progress
         self.keys = (streams.derive(key, label) for label in itertools.count())
         blocks = np.clip(PILOT_TERMS // max(len(sweeper.terms.pairs), 1), *PILOT_PARTICLES) // LANES
         self.particles, self.work = int(blocks) * LANES, 0.0
@@ -101,7 +101,7 @@ class LegPlanner:
         """Add the first of any `candidates`, and all else that a search then finds."""
         first = list(candidates[:1])
         if not self.pilots:
-            self.pilots.append(self._first_pilot(Leg.hot(self.stops)))
+            self.pilots.append(self._first_pilot(Leg.hot(self.levels)))
             if search.may_hide_regions(self.sweeper.model):
                 first += list(trials.lowest(self.sweeper, next(self.keys)))
         waiting, misses = [Candidate(state) for state in first], 0
@@ -126,55 +126,69 @@ class LegPlanner:
                 # No missing leg explains the uneven weights, so they only need more sweeps.
                 self.pilots, misses = [p._replace(earlier=()) for p in self.pilots], 0
 
-    def _planned(self, partition: Partition, fault: str) -> RegionPlan:
+    def _planned(self, partition: Partition, failed_check: str) -> RegionPlan:
         regions = np.flatnonzero(partition.reach.any(axis=1)).tolist()
         if not regions:  # the pilots were cut short, and show nothing
-            hot = PlannedLeg(self.pilots[HOT].leg, SETTLED[1], np.ones(len(self.stops)), 1, 1)
-            return RegionPlan({HOT: hot}, Atlas(), fault)
+            hot = PlannedLeg(self.pilots[HOT].leg, SETTLED[1], np.ones(len(self.levels)), 1, 1)
+            return RegionPlan({HOT: hot}, RegionMap(), failed_check)
         legs = {k: self._planned_leg(k, partition) for k in regions}
-        return RegionPlan(legs, partition.atlas, fault)
+        return RegionPlan(legs, partition.region_map, failed_check)
 
     def _try(self, candidate: Candidate, allowance: Allowance) -> Partition:
         """Give `candidate` a leg, which stays if it is needed."""
         legs = len(self.pilots)
         for anchor in trials.anchors(self.sweeper, candidate.state, next(self.keys)):
-            pilot = self._released(anchor)
-            if candidate.distance is None or self._stays_far(pilot, candidate.distance):
+            if pilot := self._released(anchor, candidate.distance):
                 self.pilots.append(pilot)
             partition = self._settle(allowance)
             if len(self.pilots) > legs or self._spent(partition, allowance):
                 break
         return partition
 
-    def _stays_far(self, pilot: LegPilot, distance: Distance) -> bool:
-        """False if the candidate was a passing excitation, and its leg ends in a known valley."""
-        spins = self.sweeper.terms.pack(pilot.states[systematic(pilot.typical[-1], 0.5, LANES)])
-        window = watch(self.sweeper, spins, self.stops[-1], FIRST_WINDOW, next(self.keys))
-        return bool(np.mean(distance(window) > 1) > 1 / 4)
+    def _released(self, anchor: States, distance: Distance | None) -> LegPilot | None:
+        """The first pilot from `anchor`; or from where its particles went, if nearly all left.
 
-    def _released(self, anchor: States) -> LegPilot:
-        """The first pilot from `anchor`; or from where its particles went, if nearly all left."""
+        There is none if that would repeat a leg: by its anchor, or by ending in a known valley.
+        """
+        if self._has_leg(anchor):
+            return None
         for _ in range(MOST_MISSES):
-            pilot = self._first_pilot(Leg.released(self.sweeper, anchor, self.stops))
-            if np.sum(pilot.escapes == 0) >= ENOUGH:
+            pilot = self._first_pilot(Leg.released(self.sweeper, anchor, self.levels))
+            stayed = np.sum(pilot.escapes == 0) >= ENOUGH
+            weight = pilot.typical[-1] if stayed else np.ones(self.particles)
+            if distance and not self._far(pilot.states[systematic(weight, 0.5, LANES)], distance):
+                return None
+            if stayed:
                 break
             anchor = pilot.states[pilot.escapes.argmax()]
         return pilot
 
+    def _has_leg(self, anchor: States) -> bool:
+        """Whether a leg's anchor satisfies the same terms, so that no wall could part the two."""
+        states = np.array([anchor, *(pilot.leg.anchor for pilot in self.pilots[1:])])
+        bits = unpacked_bits(self.sweeper.satisfied(self.sweeper.terms.pack(states)), len(states))
+        return bool((bits[:, 1:] == bits[:, :1]).all(axis=0).any())
+
+    def _far(self, states: States, distance: Distance) -> bool:
+        """False if the candidate was a passing excitation, and left these in known valleys."""
+        spins = self.sweeper.terms.pack(states)
+        window = observe(self.sweeper, spins, self.levels[-1], FIRST_WINDOW, next(self.keys))
+        return bool(np.mean(distance(window) > 1) > 1 / 4)
+
     def _spent(self, partition: Partition, allowance: Allowance) -> bool:
         promising = partition.share[1:].max(initial=0) > PROMISING
-        return self.work > (allowance.most if promising else allowance.screening)
+        return self.work > (allowance.most if promising else allowance.exploratory)
 
     def _first_pilot(self, leg: Leg) -> LegPilot:
         """A leg's first run knows no walls."""
         sweeps = np.clip(FIRST_WORK / (self.particles * leg.cost(self.sweeper)), 2, 8)
-        return self._pilot(leg.with_sweeps(sweeps * leg.sweeps), Atlas(), HOT)
+        return self._pilot(leg.with_sweeps(sweeps * leg.sweeps), RegionMap(), HOT)
 
-    def _pilot(self, leg: Leg, atlas: Atlas, region: int) -> LegPilot:
+    def _pilot(self, leg: Leg, region_map: RegionMap, region: int) -> LegPilot:
         self.work += self.particles * leg.cost(self.sweeper)
         with progress_bar(f"pilot of region {region}", self.progress, int(leg.sweeps.sum())) as bar:
-            knots = travel(
-                self.sweeper, leg, atlas, region, self.particles, next(self.keys), bar.update
+            knots = anneal(
+                self.sweeper, leg, region_map, region, self.particles, next(self.keys), bar.update
             )
             return LegPilot.of(self.sweeper, leg, self.particles, knots, next(self.keys))
 
@@ -186,27 +200,27 @@ class LegPlanner:
             excess = self._excess(partition)
             moving = ~self._stalled(partition)
             due = moving & (excess > 1)
-            strayed = moving & (partition.strays > MOST_STRAYS) & (reruns < MOST_RERUNS)
+            crossed = moving & (partition.outside > MOST_OUTSIDE) & (reruns < MOST_RERUNS)
             # Within walls, the hot leg could no longer show that it covers an unproven region.
-            strayed[HOT] &= not due[1:].any()
+            crossed[HOT] &= not due[1:].any()
             reruns += not due.any()
-            due |= strayed
+            due |= crossed
             if not due.any() or self._spent(partition, allowance):
                 return partition
             for k in np.flatnonzero(due).tolist():
                 factor = np.clip(OVERSHOOT * excess[k], 1, GROWTH)
                 earlier = (*self.pilots[k].earlier, partition.variance[k].max())
-                pilot = self._pilot(self._respaced(k, partition, factor), partition.atlas, k)
+                pilot = self._pilot(self._respaced(k, partition, factor), partition.region_map, k)
                 self.pilots[k] = pilot._replace(earlier=earlier if factor == GROWTH else ())
 
     def _pruned(self) -> Partition:
         """Drop the needless legs, latest first, and share out the states among the rest."""
         while True:
-            partition, costs = Partition.of(self.pilots, self.stops, self.wanted), self._costs()
+            partition, costs = Partition.of(self.pilots, self.levels, self.wanted), self._costs()
             self.confirmed |= bool(partition.matters[1:].any())
             unproven = partition.share.max(axis=1) < math.exp(-NEGLIGIBLE)
             needless = ~partition.needed | unproven & (
-                costs > max(COSTLY / 4, PATIENCE * costs.max())
+                costs > max(COSTLY / 4, UNPROVEN_SHARE * costs.max())
             )
             if not needless[1:].any():
                 return partition
@@ -238,7 +252,7 @@ class LegPlanner:
         if not partition.reach[k].any():
             return pilot.leg
         leg, end = pilot.leg, _segments(pilot.leg, partition.reach[k])
-        increments = pilot.increments[:end, partition.own[k, leg.stop[end - 1]]]
+        increments = pilot.increments[:end, partition.own[k, leg.level[end - 1]]]
         cost = sweeper.cost(leg.periods[:end])
         length = np.sqrt(increments.var(axis=1) * leg.sweeps[:end] / cost) + 1e-12
         shares = (1 - EVEN_SHARE) * length / length.sum() + EVEN_SHARE / end
@@ -247,11 +261,11 @@ class LegPlanner:
         if leg.anchor is not None:
             states = np.vstack([leg.anchor, pilot.states])
             energy = sweeper.model.energy(sweeper.model.values[states])
-            regions = partition.atlas.walls.region(
+            regions = partition.region_map.walls.region(
                 sweeper.satisfied(sweeper.terms.pack(states)), energy
             )
             if regions[0] != k:
-                other = Leg.released(sweeper, states[(regions == k).argmax()], self.stops)
+                other = Leg.released(sweeper, states[(regions == k).argmax()], self.levels)
                 # The pins end alike, so the segments match from the last.
                 more = len(other.sweeps) - len(sweeps)
                 leg, sweeps = other, np.pad(sweeps, (max(more, 0), 0))[max(-more, 0) :]
@@ -262,7 +276,7 @@ class LegPlanner:
         end = _segments(pilot.leg, partition.reach[k])
         if self.particles * pilot.leg.cost(self.sweeper) > COSTLY:
             # Its segments are long and so independent. Their sum steadies a costly estimate.
-            increments = pilot.increments[:end, partition.own[k, pilot.leg.stop[end - 1]]]
+            increments = pilot.increments[:end, partition.own[k, pilot.leg.level[end - 1]]]
             variance = np.clip(increments.var(axis=1).sum(), variance / 1.5, variance * 1.5)
         leg = self._respaced(k, partition, 1).until(end)
         return PlannedLeg(
@@ -308,8 +322,8 @@ class LegPlanner:
         ceiling = max(profile.mean[0] + profile.spread[0] for profile in profiles)
 
         def distance(window: Window) -> Floats:
-            energy = window.totals[:, 0] / self.stops[-1]
-            owner = partition.atlas.walls.region(self.sweeper.satisfied(window.spins), energy)
+            energy = window.totals[:, 0] / self.levels[-1]
+            owner = partition.region_map.walls.region(self.sweeper.satisfied(window.spins), energy)
             each = np.array([window.distance(p, ceiling, UNUSUAL) for p in profiles + dropped])
             own = each[owner, np.arange(len(owner))]
             found = np.vstack([own, each[len(profiles) :]]).min(axis=0)
@@ -333,5 +347,5 @@ class LegPlanner:
 
 
 def _segments(leg: Leg, reach: NDArray[np.bool_]) -> int:
-    """How many segments it takes to pass every stop in `reach`."""
-    return 1 + int(np.flatnonzero((leg.stop != NO_STOP) & reach[leg.stop])[-1])
+    """How many segments it takes to pass every level in `reach`."""
+    return 1 + int(np.flatnonzero((leg.level != NO_LEVEL) & reach[leg.level])[-1])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..resampling import normalise
 from ..runtime import streams
-from ..runtime.budget import GROWTH, PILOT_SHARE
+from ..runtime.budget import GROWTH, LEAST_GROWTH, PILOT_SHARE, growth
 from ..runtime.checkpointing import Checkpoints
 from ..runtime.progress import progress_bar
 from . import components
@@ -18,16 +18,15 @@ from .planning import Allowance, LegPlanner, RegionPlan
 from .sweeps import Sweeper
 from .terms import States
 from .trials import temperatures
-from .weighing import Goal, Pooled, Weighing
+from .weighing import Goal, LegRun, Pooled
 
 SEGMENTS = 64  # between β = 0 and the target, at least
-SCREENING = 1e9  # nominal nanoseconds for pilots where sampling has failed, though nothing is found
 
 
 class Regions:
     """The legs of a model, planned from any `candidates` [state, site].
 
-    Pilots stop at the work `screening`, unless a region that cooling misses has shown some weight.
+    Pilots end at the work `exploratory`, unless a region that cooling misses has shown weight.
     """
 
     def __init__(
@@ -36,14 +35,14 @@ class Regions:
         candidates: States,
         goal: Goal,
         key: Any,
-        screening: float = math.inf,
+        exploratory: float = math.inf,
     ) -> None:
         self.sweeper, self.goal, self.key = sweeper, goal, key
         self.model = model = sweeper.model
         stride = -(-SEGMENTS // goal.steps)
-        stops = temperatures(model, stride * goal.steps)[1:]
-        wanted = np.arange(1, len(stops) + 1) % stride == 0
-        self.betas, self.budget = stops[wanted], goal.budget
+        levels = temperatures(model, stride * goal.steps)[1:]
+        wanted = np.arange(1, len(levels) + 1) % stride == 0
+        self.betas, self.budget = levels[wanted], goal.budget
         self.allowance = min(PILOT_SHARE * self.budget.limit, self.budget.left)
         """For the pilots of all parts."""
         self.capped = False
@@ -53,13 +52,13 @@ class Regions:
         self.sites, parts = components.split(model)
         sweepers = [sweeper if part is model else Sweeper(part, sweeper.workers) for part in parts]
         self.planners = [
-            LegPlanner(own, stops, wanted, streams.derive(key, 0, number), self.budget.progress)
+            LegPlanner(own, levels, wanted, streams.derive(key, 0, number), self.budget.progress)
             for number, own in enumerate(sweepers)
         ]
-        most = min(self.allowance, screening)
+        most = min(self.allowance, exploratory)
         self.budget.spend(most, "pilots of the regions, at most", charged=False)
         self.plans = [
-            self._plan(planner, candidates[:, sites], screening)
+            self._plan(planner, candidates[:, sites], exploratory)
             for planner, sites in zip(self.planners, self.sites, strict=True)
         ]
 
@@ -69,7 +68,7 @@ class Regions:
         return any(planner.confirmed for planner in self.planners)
 
     @property
-    def starved(self) -> bool:
+    def short_of_budget(self) -> bool:
         """Whether the pilots were cut short sooner than they would be by a whole default budget."""
         return self.capped and self.allowance < PILOT_SHARE * self.budget.default
 
@@ -79,21 +78,17 @@ class Regions:
         return sum(len(plan.legs.keys() - {HOT}) for plan in self.plans)
 
     @property
-    def fault(self) -> str:
+    def failed_check(self) -> str:
         """Why regions may still be missing, if they may."""
-        return max(plan.fault for plan in self.plans)
+        return max(plan.failed_check for plan in self.plans)
 
     def attempts(self, steps: Collection[int], checkpoints: Checkpoints) -> Iterator[Pooled]:
         """Ever stronger runs within the budget, with the spins at the last and at these `steps`."""
-        parts, highest = len(self.plans), -math.inf
+        parts, least_total = len(self.plans), -math.inf
         wanted = {*steps, len(self.betas) - 1}
         kept = range(len(self.betas)) if parts > 1 else wanted
-        runs: list[Weighing] = []
+        runs, scale = self._sized(1), 1.0
         for attempt in itertools.count():
-            effort = GROWTH ** (attempt / 2)  # on both the sweeps and the particles
-            # If the first run was only too small, a second batch joins it.
-            if attempt != 1 or self.goal.particles or any(len(run.outliers) for run in runs):
-                runs = self._sized(effort)
             work = sum(run.work for run in runs)
             keys = streams.derive(self.key, 1, attempt, np.arange(parts + 1))
             sweeps = sum(int(leg.sweeps.sum()) for run in runs for leg in run.legs.values())
@@ -107,37 +102,52 @@ class Regions:
                     run.run(kept, keys[i], checkpoints, bar.update) for i, run in enumerate(runs)
                 ]
             pooled = components.join(self.model, self.sites, found, wanted, keys[-1])
-            # A run that failed on one huge weight has shown that much Z, which the next may miss.
-            log_z = float(normalise(pooled.log_weight[-1].ravel())[1] - math.log(self.goal.chains))
-            highest = max(highest, log_z)
-            doubt = self.goal.chains * ((highest - log_z) / 2) ** 2
-            yield pooled._replace(variance=pooled.variance + doubt)
-            if self.fault and self.capped:
+            log_z = normalise(pooled.log_weight[-1])[1]
+            relative, total = normalise(log_z)[0], float(normalise(log_z)[1])
+            variance = pooled.variance + len(log_z) * (max(least_total - total, 0) / 2) ** 2
+            yield pooled._replace(variance=variance)
+            if self.failed_check and self.capped:
                 self.budget.run_out()
-            if self.fault or not self.budget.allows(attempt + 1, work):
+            if self.failed_check or not self.budget.allows(attempt + 1, work):
                 return
+            error = math.sqrt(max(variance / len(log_z), len(log_z) * np.exp(relative).var()))
+            # A run that failed on one huge weight has shown that much Z, which the next may miss.
+            least_total = max(least_total, total - math.sqrt(pooled.variance / len(log_z)))
+            if pooled.failed_checks:  # then the error says nothing of the next run
+                error = math.nan
             for part, (planner, run) in enumerate(zip(self.planners, runs, strict=True)):
                 if len(run.outliers):  # it has found a valley that the search did not
                     self.plans[part] = self._plan(planner, run.outliers)
+            factor = growth(error, self.goal.error, LEAST_GROWTH)
+            if not (error > self.goal.error and factor < GROWTH and self._extend(runs, factor)):
+                factor = growth(error, self.goal.error)
+                runs = self._sized(math.sqrt(scale * factor))
+            scale *= factor
 
-    def _sized(self, effort: float) -> list[Weighing]:
+    def _extend(self, runs: list[LegRun], factor: float) -> bool:
+        """Size a batch to join the `runs`, which were only too small. False if none may."""
+        for run in runs:
+            run.extend(factor)
+        return not self.goal.particles and sum(run.work for run in runs) <= self.budget.left
+
+    def _sized(self, effort: float) -> list[LegRun]:
         """A run for each part. If they would exceed the budget, all are cut alike."""
         pairs = zip(self.planners, self.plans, strict=True)
         parts = [(*pair, self.goal, len(self.plans), effort) for pair in pairs]
-        runs = [Weighing(*part) for part in parts]
+        runs = [LegRun(*part) for part in parts]
         if (cut := self.budget.left / sum(run.work for run in runs)) >= 1:
             return runs
-        return [Weighing(*parts[i], cut, cut * run.work) for i, run in enumerate(runs)]
+        return [LegRun(*parts[i], cut, cut * run.work) for i, run in enumerate(runs)]
 
     def _plan(
-        self, planner: LegPlanner, candidates: States, screening: float = math.inf
+        self, planner: LegPlanner, candidates: States, exploratory: float = math.inf
     ) -> RegionPlan:
         """Run the pilots of one part, on what the other parts leave of the allowance."""
         before, others = planner.work, sum(p.work for p in self.planners if p is not planner)
-        left = Allowance(self.allowance - others, min(self.allowance, screening) - others)
+        left = Allowance(self.allowance - others, min(self.allowance, exploratory) - others)
         plan = planner.plan(candidates, left)
         self.capped |= planner.work > left.most
         self.budget.spend(planner.work - before, "pilots of the regions")
-        if self.starved:
+        if self.short_of_budget:
             self.budget.run_out()
         return plan

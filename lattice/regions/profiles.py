@@ -1,5 +1,6 @@
 """What samples look like, and whether other states stay far from them under sweeps."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -37,13 +38,12 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, sweeper: Sweeper, states: States) -> Self:
-        """Of equally weighted `states` [particle, site]."""
-        model, bits = sweeper.model, sweeper.satisfied(sweeper.terms.pack(states))
-        satisfied = unpacked_bits(bits, len(states))
-        spins = model.values[states]
-        totals = np.array([model.beta * model.energy(spins), abs(model.magnetization(spins))])
+        """Of equally weighted `states` [particle, site], fewer than 2¹⁶."""
+        spins, count = sweeper.terms.pack(states), len(states)
+        satisfied = unpacked_bits(sweeper.satisfied(spins), count).sum(axis=1, dtype=np.uint16)
+        totals = _totals(sweeper, spins, sweeper.model.beta)[:, :count]
         spread = np.hypot(totals.std(axis=1), [1, 2])
-        return cls(satisfied.sum(axis=1) / len(states), totals.mean(axis=1), spread, totals[0])
+        return cls(satisfied / count, totals.mean(axis=1), spread, totals[0])
 
 
 class Window(NamedTuple):
@@ -75,16 +75,22 @@ class Window(NamedTuple):
 Distance = Callable[[Window], Floats]
 
 
+def quantile(ranked: Floats, share: float) -> Floats:
+    """Along the sorted first axis. On a few numbers `np.quantile` takes ten times as long."""
+    below, part = divmod(share * (len(ranked) - 1), 1)
+    return np.asarray((1 - part) * ranked[int(below)] + part * ranked[math.ceil(below + part)])
+
+
 def shift(low: Floats, centre: Any, spread: Any) -> Floats:
     """A distance for the `low` βH of particles that, taken together, lie below `centre`.
 
     It sees the broad phases of a weak first-order transition, where no one particle stands out.
     """
-    middle = np.median(low, axis=0)
+    middle = quantile(np.sort(low, axis=0), 0.5)
     return (low < centre) * (centre - middle) / (SHIFTED * math.sqrt(LANES / len(low)) * spread)
 
 
-def hold(
+def persisting(
     sweeper: Sweeper, spins: States, beta: float, distance: Distance, key: Any
 ) -> tuple[NDArray[np.bool_], Window]:
     """Sweep at `beta` until the particles that keep a `distance` over 1 have stopped closing in.
@@ -94,7 +100,7 @@ def hold(
     sweeps, far = FIRST_WINDOW, np.ones(len(spins) * LANES, bool)
     distances = []
     while True:
-        window = watch(sweeper, spins, beta, sweeps, streams.derive(key, sweeps))
+        window = observe(sweeper, spins, beta, sweeps, streams.derive(key, sweeps))
         distances.append(distance(window))
         far &= distances[-1] > 1
         lasting = far & (sweeps >= VERDICT_WINDOW) & (distances[-1] > LASTING * distances[-3:][0])
@@ -103,17 +109,25 @@ def hold(
         sweeps *= 2
 
 
-def watch(sweeper: Sweeper, spins: States, beta: float, sweeps: int, key: Any) -> Window:
+def observe(sweeper: Sweeper, spins: States, beta: float, sweeps: int, key: Any) -> Window:
     """Make so many `sweeps` at `beta`, in place."""
-    model, length = sweeper.model, sweeps // SNAPSHOTS
-    schedule, bits, energy, states = sweeper.isothermal(beta, length, PERIOD), [], [], []
-    for own in streams.derive(key, np.arange(SNAPSHOTS)):
-        energy.append(sweeper.run(spins, schedule, own).energy[0])
-        bits.append(sweeper.satisfied(spins))
-        states.append(sweeper.terms.unpack(spins, len(energy[0])).copy())
-    order = abs(model.magnetization(model.values[np.concatenate(states)])).reshape(SNAPSHOTS, -1)
-    totals = np.column_stack([beta * np.mean(energy, axis=0), order.mean(axis=0)])
-    return Window(np.bitwise_and.reduce(bits), np.bitwise_or.reduce(bits), totals, spins)
+    schedule, snapshots = sweeper.isothermal(beta, sweeps // SNAPSHOTS, PERIOD), []
+    for snapshot in range(SNAPSHOTS):
+        sweeper.run(spins, schedule, streams.derive(key, snapshot))
+        snapshots.append(spins.copy())
+    together = np.concatenate(snapshots)
+    bits = sweeper.satisfied(together).reshape(-1, SNAPSHOTS, len(spins) * LANES // 8)
+    totals = _totals(sweeper, together, beta).reshape(2, SNAPSHOTS, -1).mean(axis=1).T
+    always, ever = (
+        functools.reduce(f, bits.swapaxes(0, 1)) for f in (np.bitwise_and, np.bitwise_or)
+    )
+    return Window(always, ever, totals, spins)
+
+
+def _totals(sweeper: Sweeper, spins: States, beta: float) -> Floats:
+    """βH and |M|, as [2, lane]."""
+    energy, magnetization = sweeper.measure(spins)
+    return np.array([beta * energy, abs(magnetization)])
 
 
 def valley_log_z(sweeper: Sweeper, state: States) -> float:

@@ -13,7 +13,7 @@ from ..resampling import Floats, systematic
 from ..runtime import streams
 from ..runtime.blocks import LANES
 from .growth import patch
-from .profiles import FAR, LEAST_IMPACT, SHIFTED, Distance, Profile, Window, hold, shift
+from .profiles import FAR, LEAST_IMPACT, SHIFTED, Distance, Profile, Window, persisting, shift
 from .sweeps import PERIOD, Sweeper
 from .terms import States
 from .trials import RELAXATION, low_states
@@ -22,7 +22,7 @@ SLACK = 1.2  # on a share of Z, for the error of log Z
 LARGE = 2**12  # sites, above which half as many trial states are grown
 # Samples are swept on for about the lifetime below which a valley does not count as lasting. The
 # work, in nominal nanoseconds, is 1.5% of an ordinary run's. Fewer samples would show nothing.
-SINKING_SWEEPS, SINKING_WORK, FEWEST_SINKING, SINKING_ERRORS = 48, 3e7, 256, 3
+TAIL_SWEEPS, TAIL_WORK, TAIL_SAMPLES, TAIL_ERRORS = 48, 3e7, 256, 3
 
 
 def may_hide_regions(model: Model) -> bool:
@@ -71,34 +71,34 @@ def missed(
 
     found = lasting_trials(sweeper, fresh, typical, len(fresh), distance, key)
     if not len(found) and _relaxes_slowly(sweeper, fresh, profile, streams.derive(key, 4)):
-        found = _sinking(sweeper, states, weight, streams.derive(key, 5))
+        found = _lowest_if_tail_grows(sweeper, states, weight, streams.derive(key, 5))
     return Findings(found)
 
 
 def _relaxes_slowly(sweeper: Sweeper, low: States, profile: Profile, key: Any) -> bool:
     """Whether the `low` states are still below a `profile` after a few sweeps."""
     beta = sweeper.model.beta
-    passage = sweeper.run(sweeper.terms.pack(low), sweeper.isothermal(beta, PERIOD, PERIOD), key)
-    below = (profile.mean[0] - beta * passage.energy[0, : len(low)]) / profile.spread[0]
+    swept = sweeper.run(sweeper.terms.pack(low), sweeper.isothermal(beta, PERIOD, PERIOD), key)
+    below = (profile.mean[0] - beta * swept.energy[0, : len(low)]) / profile.spread[0]
     return bool(np.median(below) > SHIFTED or below.max() > FAR)
 
 
-def _sinking(sweeper: Sweeper, states: States, weight: Floats, key: Any) -> States:
+def _lowest_if_tail_grows(sweeper: Sweeper, states: States, weight: Floats, key: Any) -> States:
     """The lowest of the samples after more sweeps, as [0 or 1, site], if their low tail has grown.
 
     A valley that its trial states soon leave is also soon filled, from samples that lack it.
     """
     model, terms = sweeper.model, sweeper.terms
-    affordable = SINKING_WORK / (SINKING_SWEEPS * sweeper.cost(PERIOD))
-    if (count := int(min(affordable, weight.sum() ** 2 / (weight @ weight)))) < FEWEST_SINKING:
+    affordable = TAIL_WORK / (TAIL_SWEEPS * sweeper.cost(PERIOD))
+    if (count := int(min(affordable, weight.sum() ** 2 / (weight @ weight)))) < TAIL_SAMPLES:
         return states[:0]
     chosen = states[systematic(weight, 0.5, count)]
-    spins, schedule = terms.pack(chosen), sweeper.isothermal(model.beta, SINKING_SWEEPS, PERIOD)
+    spins, schedule = terms.pack(chosen), sweeper.isothermal(model.beta, TAIL_SWEEPS, PERIOD)
     after = model.beta * sweeper.run(spins, schedule, key).energy[0, :count]
     before = model.beta * model.energy(model.values[chosen])
     old, new = ((before.mean() - energy).clip(0) ** 2 for energy in (before, after))
     error = math.sqrt(2 * (old.var() + (before.var() + 1) ** 2 / 2) / count)
-    grown = new.mean() - old.mean() > SINKING_ERRORS * error
+    grown = new.mean() - old.mean() > TAIL_ERRORS * error
     return terms.unpack(spins, count)[[after.argmin()]] if grown else states[:0]
 
 
@@ -137,6 +137,6 @@ def lasting_trials(
     patched = patch(terms, known, count, streams.derive(key, 0))
     spins = terms.pack(np.concatenate([fresh, patched]))
     sweeper.run(spins, sweeper.isothermal(beta, RELAXATION, PERIOD), streams.derive(key, 2))
-    lasting, window = hold(sweeper, spins, beta, distance, streams.derive(key, 3))
+    lasting, window = persisting(sweeper, spins, beta, distance, streams.derive(key, 3))
     order = np.argsort(window.totals[:, 0], kind="stable")
     return terms.unpack(spins, len(order))[order[lasting[order]]]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..models import Model
 from ..moves import swendsen_wang as clusters
 from ..moves.edges import by_block, list_edges
-from ..moves.layout import bond_sum
+from ..moves.layout import Layout, Measures, bond_sum
 from ..moves.noise import lane_keys
 from ..moves.swendsen_wang import Clusters, bond_threshold, cluster_sweep
 from ..resampling import Floats
@@ -34,6 +34,7 @@ PERIOD = 4  # local sweeps for each cluster sweep, where the two are to take abo
 LAZINESS = 0.3  # holds back certain flips of two-state spins, which could cycle in a fixed order
 # Nominal nanoseconds for each site and each link, in a local sweep and in a cluster sweep.
 LOCAL_COST, CLUSTER_COST = (0.6, 0.15), (3.0, 0.6)
+ONE_THREAD = Workers(1)  # of the CPU, even if the job has a GPU
 
 
 class Schedule(NamedTuple):
@@ -49,13 +50,13 @@ class Schedule(NamedTuple):
     """The regions that particles may be in. Any that start elsewhere lose their weight."""
 
 
-class Passage(NamedTuple):
+class SweepResult(NamedTuple):
     """What a schedule did to each particle."""
 
     log_weight: Floats
     energy: Floats
     """[sweep, particle], after each of the last few sweeps."""
-    refused: Floats
+    rejected: Floats
     """The share of its local sweeps that a wall undid."""
 
 
@@ -67,7 +68,7 @@ class Scratch(NamedTuple):
     agreement: Floats
     """K, laid out like `clusters.threshold`."""
     swap: States
-    appeal: NDArray[np.float32]
+    proposal_weight: NDArray[np.float32]
     """For each link, how much more often than others the state at its far end is offered."""
     spins: States
     before: States
@@ -80,7 +81,7 @@ class Sweeper:
 
     def __init__(self, model: Model, workers: Workers) -> None:
         self.model, self.workers, self.terms = model, workers, terms_of(model)
-        self._agreement = by_block(model.agreement)
+        self._agreement, self._layout = by_block(model.agreement), Layout(model)
         self._clusters = Clusters(
             edges=list_edges(model.graph),
             threshold=np.empty(0, np.uint32),
@@ -102,27 +103,34 @@ class Sweeper:
     def unpinned(self, beta: Floats, period: int) -> Schedule:
         return Schedule(beta, np.zeros(len(beta)), np.zeros(self.terms.sites, np.int16), period)
 
-    def run(self, spins: States, schedule: Schedule, key: Any, watched: int = 1) -> Passage:
-        """Follow `schedule` in place, and give the energies after the last `watched` sweeps."""
+    def run(self, spins: States, schedule: Schedule, key: Any, recorded: int = 1) -> SweepResult:
+        """Follow `schedule` in place, and give the energies after the last `recorded` sweeps."""
         blocks, terms = len(spins), self.terms
-        totals = np.empty((watched + 2, blocks, LANES))
-        out = Passage(totals[0], totals[2:], totals[1])
+        totals = np.empty((recorded + 2, blocks, LANES))
+        out = SweepResult(totals[0], totals[2:], totals[1])
         in_field = terms.bonds < len(terms.pairs) or bool(schedule.pin.any())
 
         def share(first: int, last: int) -> None:
-            _follow(
-                first, last, spins, terms, schedule, np.uint64(key), self._scratch(in_field), out
-            )
+            own = self._scratch(in_field)
+            _follow(first, last, spins, terms, schedule, np.uint64(key), own, out)
 
         sweeps = len(schedule.beta) - 1
         self.workers.launch(share, blocks, int(sweeps * self.cost(schedule.period) * 2))
-        return Passage(out.log_weight.ravel(), out.energy.reshape(watched, -1), out.refused.ravel())
+        return SweepResult(
+            out.log_weight.ravel(), out.energy.reshape(recorded, -1), out.rejected.ravel()
+        )
 
     def satisfied(self, spins: States) -> NDArray[np.uint8]:
         """Whether the two ends of each term agree, as [term, particle] packed 8 to a byte."""
         bits = np.empty((len(self.terms.pairs), len(spins)), np.uint16)
         _compare(spins, self.terms.pairs, bits)
         return bits.view(np.uint8)
+
+    def measure(self, spins: States) -> Measures:
+        """The energy and the magnetisation of each lane."""
+        values = self.model.values
+        states = spins[:, : self.terms.sites].astype(values.dtype, order="C")
+        return self._layout.measure(values[0] + (values[1] - values[0]) * states, ONE_THREAD)
 
     def _scratch(self, in_field: bool) -> Scratch:
         terms = self.terms
@@ -135,7 +143,7 @@ class Sweeper:
             cluster_memory=clusters.allocate(tables, terms.sites),
             agreement=self._agreement,
             swap=np.empty(1, np.int16),
-            appeal=np.empty(len(terms.neighbours), np.float32),
+            proposal_weight=np.empty(len(terms.neighbours), np.float32),
             spins=np.empty(terms.sites, np.int16),
             before=np.empty((terms.sites, LANES), np.int16),
             halves=np.empty((2, LANES), np.uint32),
@@ -164,7 +172,7 @@ def _follow(
     spins, terms, plan, own = borrowed((spins, terms, plan, own))
     sweeps, walled = len(plan.beta) - 1, len(plan.allowed) > 1
     for block in range(first, last):
-        rows, refused = spins[block], cast(0, np.float64)
+        rows, rejected = spins[block], cast(0, np.float64)
         energy, distance = _measure(rows, terms, plan.anchor)
         inside = is_inside(rows, energy, terms, plan.walls, plan.allowed)
         log_weight = np.where(inside, cast(0, np.float64), -np.inf)
@@ -178,7 +186,7 @@ def _follow(
                 if local:
                     keys, law = lane_keys(stream, own.halves), (beta, pin, plan.anchor)
                     turn = 1 if uniforms(fork(stream, LANES)) < 0.5 else -1
-                    delta, left = _local_sweep(rows, terms, law, keys, own.appeal, turn)
+                    delta, left = _local_sweep(rows, terms, law, keys, own.proposal_weight, turn)
                     after = energy + delta, distance + left
                 else:
                     _set_tables(terms, beta, pin, plan.anchor, own)
@@ -189,10 +197,10 @@ def _follow(
                 distance = np.where(inside, after[1], distance)
                 for site in range(len(own.before) * (bit_mask(inside) != 2**LANES - 1)):
                     store(rows, site, np.where(inside, load(rows, site), load(own.before, site)))
-            refused = np.where(inside, refused, refused + 1 / sweeps)
+            rejected = np.where(inside, rejected, rejected + 1 / sweeps)
             store(out.energy, (max(0, sweep + len(out.energy) - sweeps), block), energy)
         store(out.log_weight, block, log_weight)
-        store(out.refused, block, refused)
+        store(out.rejected, block, rejected)
 
 
 @borrowing_formula
@@ -206,7 +214,7 @@ def _measure(rows: Any, terms: Terms, anchor: Any) -> Any:
 
 
 @borrowing_formula
-def _appeal(strength: float, states: int) -> float:
+def _proposal_weight(strength: float, states: int) -> float:
     """For a link of this βK. A heat bath favours the state of two neighbours by about e^(2βK).
 
     The bound keeps every other state's proposal probability from vanishing.
@@ -225,11 +233,11 @@ def _set_tables(terms: Terms, beta: float, pin: float, anchor: Any, own: Scratch
                 value = bond_threshold(beta * known)
             own.clusters.threshold[block, lane] = value
     known = math.nan
-    for link in range(len(own.appeal) if terms.states > 2 else 0):
+    for link in range(len(own.proposal_weight) if terms.states > 2 else 0):
         if terms.strength[link] != known:
             known = terms.strength[link]
-            value = _appeal(beta * known, terms.states)
-        own.appeal[link] = value
+            value = _proposal_weight(beta * known, terms.states)
+        own.proposal_weight[link] = value
     field = own.clusters.field
     for site in range(len(field)):
         field[site, anchor[site]] = pin
@@ -273,44 +281,47 @@ def _cluster_sweeps(rows: Any, anchor: Any, pin: float, key: Any, own: Scratch) 
 
 
 @borrowing_formula
-def _local_sweep(rows: Any, terms: Terms, law: Any, keys: Any, appeal: Any, turn: int) -> Any:
+def _local_sweep(
+    rows: Any, terms: Terms, law: Any, keys: Any, proposal_weight: Any, turn: int
+) -> Any:
     """A Metropolis–Hastings trial at each site. Gives the changes in H and in D."""
     (beta, pin, anchor), states = law, terms.states
-    home_appeal = np.float32(_appeal(pin, states))
+    anchor_weight = np.float32(_proposal_weight(pin, states))
     delta_total, left = cast(0, np.float64), cast(0, np.int32)
+    ahead = lane_uniform(keys[0], keys[1], 1)  # drawn a site early, so that no trial waits for it
     for site in terms.order[::turn]:
         first, last = np.uint64(terms.start[site]), np.uint64(terms.start[site + np.uint32(1)])
         spin, home, delta = load(rows, site), cast(anchor[site], np.int16), cast(0, np.float64)
+        offer, back, forth = spin ^ 1, cast(1, np.float32), cast(1, np.float32)
         if states == 2:
-            offer, odds = spin ^ 1, cast(1, np.float32)
             for link in range(first, last):
                 strength = cast(terms.strength[link], np.float64)
                 delta += np.where(load(rows, terms.neighbours[link]) == spin, strength, -strength)
         else:
-            total = np.float32(states) + home_appeal
+            total = passed = np.float32(states) + anchor_weight
             for link in range(first, last):
-                total += appeal[link]
-            drawn = lane_uniform(keys[0], keys[1], 2 * int(site) + 1) * total
+                total += proposal_weight[link]
+            drawn = ahead * total
             offer = np.where(drawn < states, cast(np.minimum(drawn, states - 1), np.int16), home)
-            passed = np.float32(states) + home_appeal
+            back = np.where(spin == home, 1 + anchor_weight, back)
             for link in range(first, last):
-                offer = np.where(drawn > passed, load(rows, terms.neighbours[link]), offer)
-                passed += appeal[link]
-            back = np.where(spin == home, 1 + home_appeal, 1)
-            forth = np.where(offer == home, 1 + home_appeal, 1)
+                met = load(rows, terms.neighbours[link])
+                offer = np.where(drawn > passed, met, offer)
+                passed += proposal_weight[link]
+                delta = np.where(met == spin, delta + terms.strength[link], delta)
+                back = np.where(met == spin, back + proposal_weight[link], back)
+            forth = np.where(offer == home, 1 + anchor_weight, forth)
             for link in range(first, last):
-                met, strength = load(rows, terms.neighbours[link]), terms.strength[link]
-                delta = np.where(met == spin, delta + strength, delta)
-                delta = np.where(met == offer, delta - strength, delta)
-                back = np.where(met == spin, back + appeal[link], back)
-                forth = np.where(met == offer, forth + appeal[link], forth)
-            odds = back / forth
+                met = load(rows, terms.neighbours[link])
+                delta = np.where(met == offer, delta - terms.strength[link], delta)
+                forth = np.where(met == offer, forth + proposal_weight[link], forth)
+            ahead = lane_uniform(keys[0], keys[1], 2 * int(site) + 3)
         leaves = cast(spin == home, np.int32) - cast(offer == home, np.int32)
-        odds *= np.exp(
-            np.minimum(-cast(beta * delta + pin * cast(leaves, np.float64), np.float32), 60)
-        )
-        bar = np.maximum(odds, 1) + LAZINESS * (states == 2) * np.minimum(odds, 1)
-        taken = lane_uniform(keys[0], keys[1], 2 * int(site)) * bar <= odds
+        pinning = np.float32(pin) * cast(leaves, np.float32)
+        odds = back * np.exp(-cast(beta * delta, np.float32) - pinning)
+        if states == 2:
+            forth = np.maximum(odds, 1) + LAZINESS * np.minimum(odds, 1)
+        taken = lane_uniform(keys[0], keys[1], 2 * int(site)) * forth <= odds
         store(rows, site, np.where(taken, offer, spin))
         delta_total, left = (
             np.where(taken, delta_total + delta, delta_total),

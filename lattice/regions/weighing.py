@@ -11,7 +11,7 @@ from ..resampling import Floats, normalise, offspring
 from ..runtime import streams
 from ..runtime.budget import Budget
 from ..runtime.checkpointing import Arrays, Checkpoints
-from .legs import HOT, NO_STOP, Leg, travel
+from .legs import HOT, NO_LEVEL, Leg, anneal
 from .partition import log_weight_variance
 from .planning import LegPlanner, RegionPlan
 from .terms import States
@@ -23,6 +23,9 @@ MOST_STRETCH = 16  # on the sweeps of a leg, with what ample particles leave of 
 # The variance of log-weights to plan for, in a leg with `MAIN_SHARE` of Z or more and in any other.
 # At the first, a given error costs within a third of the least. Past the third, errors do not hold.
 GOOD_VARIANCE, FAIR_VARIANCE, MOST_VARIANCE = 0.5, 1.5, 3.0
+# A run's variance over that which its pilot predicts by 1/sweeps, for modes that the pilot was too
+# short to relax. Eight ordered legs of the q = 10 Potts model had a median of 1.5.
+SHORTFALL = 1.4
 MAIN_SHARE = 0.3  # below which a leg adds under a tenth of its variance to that of log Z
 
 
@@ -52,7 +55,22 @@ class Pooled(NamedTuple):
     failed_checks: list[str]
 
 
-class Weighing:
+def neyman(spread: Floats, cost: Floats, variance: float, least: NDArray[Any]) -> Floats:
+    """The cheapest numbers N of particles, no fewer than `least`, with Σ spread²/N ≤ `variance`.
+
+    They go as the spread over the root of the cost: Neyman's allocation for stratified sampling.
+    """
+    free = np.ones(len(cost), bool)
+    while free.any():
+        left = variance - np.sum(spread**2 / least, where=~free)
+        best = spread / np.sqrt(cost) * np.sum(spread * np.sqrt(cost), where=free) / left
+        if (best >= least)[free].all():
+            break
+        free &= best >= least
+    return np.where(free, best, least)
+
+
+class LegRun:
     """One run of a `plan`, as one of several `parts` that share the `goal`'s error.
 
     `effort` is a factor on both the sweeps and the particles. To fit a budget, the sweeps are
@@ -80,24 +98,35 @@ class Weighing:
             region: each.leg.with_sweeps(each.leg.sweeps * factor * effort * cut)
             for (region, each), factor in zip(plan.legs.items(), longer, strict=True)
         }
-        cost = np.array([leg.cost(self.sweeper) for leg in self.legs.values()])
+        self.cost = cost = np.array([leg.cost(self.sweeper) for leg in self.legs.values()])
 
-        # Neyman's allocation: particles in proportion to a leg's spread over the root of its cost.
         # A pilot with uneven weights may have understated its share.
         share = np.minimum(share * np.exp(variance.clip(max=400) / 8), 1)
-        spread = share * np.sqrt(np.exp(variance / longer) / np.maximum(kept, 0.01) - 1)
-        needed = spread / np.sqrt(cost) * (spread @ np.sqrt(cost)) * parts / goal.error**2
-        wanted = effort * np.maximum(needed, np.clip(effort * free / cost, FEWEST, AMPLE))
-        wanted = np.maximum(wanted, FEWEST_IN_CHAIN * self.chains)
+        spread = share * np.sqrt(np.exp(SHORTFALL * variance / longer) / np.maximum(kept, 0.01) - 1)
+        least = np.clip(effort * free / cost, FEWEST, AMPLE)
+        least = np.maximum(least, FEWEST_IN_CHAIN * self.chains / effort)
+        wanted = effort * neyman(spread, cost, goal.error**2 / parts, least)
         if goal.particles is None:
             wanted *= min(most_work / (wanted @ cost), 1)
             self.particles = np.ceil(np.maximum(wanted / self.chains, 2)).astype(np.intp)
         else:
             self.particles = 1 + offspring(wanted, 0.5, max(goal.particles - len(cost), 0))
-        self.work = float(self.chains * self.particles @ cost)
-        self.traces: list[Arrays] = []
+        self.batches: dict[int, list[Arrays]] = {region: [] for region in self.legs}
+        self.sizes, self.variance = np.zeros(len(cost), np.intp), np.zeros(len(cost))
+        """Each leg's particles in a chain so far, and what it adds to the variance of log Z."""
         self.outliers: States = np.empty((0, self.sweeper.terms.sites), np.int16)
         """After a run with uneven weights, the heaviest particle where they were most uneven."""
+
+    @property
+    def work(self) -> float:
+        """Of the next batch."""
+        return float(self.chains * self.particles @ self.cost)
+
+    def extend(self, factor: float) -> None:
+        """Size the next batch to divide the variance that was measured by `factor`."""
+        spread = np.sqrt(self.variance * self.sizes)
+        sizes = neyman(spread, self.cost, self.variance.sum() / factor, self.sizes)
+        self.particles = np.ceil(sizes).astype(np.intp) - self.sizes
 
     def run(
         self,
@@ -107,39 +136,30 @@ class Weighing:
         tick: Callable[[int], object],
     ) -> Pooled:
         """A batch of particles, with any earlier ones, and their spins at the `kept` steps."""
-        unevenness, lost = [], False
-        for place, (region, leg) in enumerate(self.legs.items()):
-            particles, own = self.particles[place], int(streams.derive(key, region))
+        for (region, leg), particles in zip(self.legs.items(), self.particles, strict=True):
+            if not particles:
+                tick(int(leg.sweeps.sum()))
+                continue
+            own = int(streams.derive(key, region))
             if (trace := checkpoints.load(f"leg-{own:x}")) is None:
                 trace = self._trace(region, leg, self.chains * particles, kept, own, tick)
                 if checkpoints.due():
                     checkpoints.save(f"leg-{own:x}", trace)
-            self.traces.append(trace)
-            variance = log_weight_variance(trace["log_weight"], trace["log_weight"] > -np.inf)
-            importance = self.plan.legs[region].importance[self.wanted]
-            unevenness.append(importance * variance)
-            lost |= bool(importance[np.isinf(trace["log_weight"]).all(axis=1)].max(initial=0) > 0.1)
-        failed_checks = [self.plan.fault] if self.plan.fault else []
-        if (worst := np.max(unevenness)) > MOST_VARIANCE:
-            failed_checks.append(f"the log-weights within a region have the variance {worst:.2g}")
-            place, step = np.argwhere(unevenness == worst)[0]
-            self.outliers = self.traces[place - len(self.legs)]["heaviest"][[step]]
+            self.batches[region].append(trace)
+        self.sizes += self.particles
 
         def pooled(name: str) -> NDArray[Any]:
-            arrays = [trace[name] for trace in self.traces]
+            arrays = [trace[name] for traces in self.batches.values() for trace in traces]
             return np.concatenate(
                 [a.reshape(len(a), self.chains, -1, *a.shape[2:]) for a in arrays], 2
             )
 
-        batches = len(self.traces) // len(self.legs)
-        sizes = np.tile(self.particles, batches)
-        log_weight = pooled("log_weight") - np.log(batches * sizes).repeat(sizes)
-        if lost or np.isinf(log_weight).all(axis=(1, 2)).any():
-            failed_checks.append("the walls have left a region that matters with no particle")
+        log_weight = pooled("log_weight") - np.log(self.sizes).repeat(self.sizes)
         weight = np.exp(normalise(log_weight[-1].ravel())[0]).reshape(self.chains, -1)
-        by_leg = np.split(weight, np.cumsum(sizes)[:-1], axis=1)
+        by_leg = np.split(weight, np.cumsum(self.sizes)[:-1], axis=1)
         # Equal weights are not exact: excitations rarer than one particle are still unseen.
-        spread = sum(own.size * own.var() for own in by_leg) + np.sum(weight**2) ** 2
+        squares = np.array([np.sum(own**2) for own in by_leg])
+        self.variance = [own.size * own.var() for own in by_leg] + squares * squares.sum()
         hot = np.zeros(len(self.wanted), np.intp)
         if HOT in self.legs:
             hot[: len(self.legs[HOT].sweeps)] = self.legs[HOT].sweeps
@@ -148,10 +168,27 @@ class Weighing:
             pooled("energy"),
             pooled("magnetization"),
             dict(zip(sorted(kept), pooled("spins"), strict=True)),
-            self.chains * spread,
+            self.chains * self.variance.sum(),
             np.cumsum(hot)[self.wanted],
-            failed_checks,
+            self._failed_checks(log_weight),
         )
+
+    def _failed_checks(self, log_weight: Floats) -> list[str]:
+        """Of the `log_weight` [step, chain, draw] of all legs. This also finds the `outliers`."""
+        unevenness, lost = [], np.isinf(log_weight).all(axis=(1, 2)).any()
+        by_leg = np.split(log_weight, np.cumsum(self.sizes)[:-1], axis=2)
+        for planned, own in zip(self.plan.legs.values(), by_leg, strict=True):
+            own, importance = own.reshape(len(own), -1), planned.importance[self.wanted]
+            unevenness.append(importance * log_weight_variance(own, own > -np.inf))
+            lost |= importance[np.isinf(own).all(axis=1)].max(initial=0) > 0.1
+        found = [self.plan.failed_check] if self.plan.failed_check else []
+        if (worst := np.max(unevenness)) > MOST_VARIANCE:
+            found.append(f"the log-weights within a region have the variance {worst:.2g}")
+            place, step = np.argwhere(unevenness == worst)[0]
+            self.outliers = list(self.batches.values())[place][-1]["heaviest"][[step]]
+        if lost:
+            found.append("the walls have left a region that matters with no particle")
+        return found
 
     def _trace(
         self,
@@ -163,17 +200,17 @@ class Weighing:
         tick: Callable[[int], object],
     ) -> Arrays:
         """Arrays [step, ...] of one leg. Past its end, its particles rest with no weight."""
-        sweeper, model, atlas = self.sweeper, self.sweeper.model, self.plan.atlas
+        sweeper, model, region_map = self.sweeper, self.sweeper.model, self.plan.region_map
         step_of, held = np.cumsum(self.wanted) - 1, {}
         log_weight, energy, order = np.full((3, step_of[-1] + 1, particles), -np.inf)
         heaviest = np.zeros((len(energy), sweeper.terms.sites), np.int16)
-        for knot in travel(sweeper, leg, atlas, region, particles, key, tick):
-            if knot.stop == NO_STOP or not self.wanted[knot.stop]:
+        for knot in anneal(sweeper, leg, region_map, region, particles, key, tick):
+            if knot.level == NO_LEVEL or not self.wanted[knot.level]:
                 continue
-            step, states = step_of[knot.stop], sweeper.terms.unpack(knot.spins, particles)
+            step, states = step_of[knot.level], sweeper.terms.unpack(knot.spins, particles)
             spins, heaviest[step] = model.values[states], states[knot.log_weight.argmax()]
             energy[step], order[step] = knot.energy, model.magnetization(spins)
-            if knot.stop >= atlas.handover[region]:
+            if knot.level >= region_map.handover[region]:
                 log_weight[step] = knot.log_weight
             if step in kept:
                 held[step] = spins

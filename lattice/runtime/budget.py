@@ -4,6 +4,8 @@ Work is in nominal nanoseconds, from fixed tables of costs. No plan reads a cloc
 the same result on any machine.
 """
 
+import math
+
 from . import checks
 from .progress import announce
 
@@ -13,6 +15,9 @@ SECONDS_PER_SITE, LEAST_DEFAULT, MOST_DEFAULT = 0.3, 120.0, 1e4
 MARGIN = 0.6
 """Plans aim at this share of the tolerance. An error from 16 chains scatters by 1/√30 of itself,
 so the tolerance then lies 3.6 of those above the aim."""
+EXTENSIBLE_MARGIN = 0.8
+"""The aim of a run that more particles can join, since a miss then wastes nothing. Its least
+extension, by 1/0.8², is `LEAST_GROWTH`."""
 GROWTH = 3
 """Of the work after a failure: 1/MARGIN², since a run over its tolerance had that much more
 variance than was planned. Failed attempts then cost at most half as much as the last."""
@@ -20,6 +25,15 @@ LEAST_GROWTH = 1.5  # less would lower the error by under a fifth, which is with
 PILOT_SHARE = 1 / GROWTH  # pilots may take as much as a failed attempt would
 ATTEMPTS = 5  # under the default budget: what 81 times the work does not mend has another cause
 NOTICEABLE = 3 * SECOND  # a job that takes less explains itself only to the log
+
+
+def growth(error: float, aim: float, least: float = GROWTH) -> float:
+    """The factor on the work of a run that failed with this `error`, for the next to meet `aim`.
+
+    The error of a failed run is rough, so it can at most save one attempt.
+    """
+    excess = (error / aim) ** 2
+    return min(max(excess, least), GROWTH**2) if math.isfinite(excess) else GROWTH
 
 
 class Budget:

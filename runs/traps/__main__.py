@@ -8,7 +8,7 @@ import pandas as pd
 
 from .judging import MASKED, SPINS, judge
 
-CHANCE, WRONG = 4.5, 8  # errors
+DOUBTFUL, WRONG = 4.5, 8  # errors
 
 
 def main() -> None:
@@ -28,12 +28,12 @@ def main() -> None:
     with ProcessPoolExecutor(args.workers) as pool:
         for verdict in pool.map(judge, *zip(*itertools.islice(traps, args.traps), strict=True)):
             verdicts.append(verdict)
-            if not verdict.converged or verdict.errors > CHANCE:
+            if not verdict.converged or verdict.errors > DOUBTFUL:
                 print(verdict, flush=True)
     table = pd.DataFrame(verdicts)
     passed = table.errors.where(table.converged)
     table = table.assign(
-        right=passed <= CHANCE, doubtful=passed > CHANCE, wrong=passed > WRONG, worst=passed
+        right=passed <= DOUBTFUL, doubtful=passed > DOUBTFUL, wrong=passed > WRONG, worst=passed
     )
     counts = dict.fromkeys(["converged", "right", "doubtful", "wrong"], "sum")
     columns = {"seed": "count", **counts, "worst": "max", "seconds": "median"}

@@ -80,7 +80,7 @@ def test_correlated_draws_pass_if_there_are_enough():
         ),
     ],
 )
-def test_starved_runs_say_what_to_raise(model, settings, reason):
+def test_undersized_runs_say_what_to_raise(model, settings, reason):
     result = lattice.reference(model, rng=0, **settings)
     assert not result.converged
     assert re.search(reason, result.reason), result.reason

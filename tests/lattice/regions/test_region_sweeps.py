@@ -6,7 +6,7 @@ from scipy import special
 
 import lattice
 from lattice.regions import components, growth
-from lattice.regions.legs import Atlas, Leg, travel
+from lattice.regions.legs import Leg, RegionMap, anneal
 from lattice.regions.sweeps import Schedule, Sweeper
 from lattice.regions.terms import as_states, unpacked_bits
 from lattice.regions.walls import Walls
@@ -47,11 +47,11 @@ def test_sweeps_keep_the_pinned_law(model, pin):
     field = model.field_table + pin / model.beta * (anchor[:, None] == np.arange(model.states))
     pinned = lattice.Potts(model.graph, model.beta, model.states, model.agreement, field)
     spins = sweeper.terms.pack(truth.draw(pinned, count, rng=0))
-    passage = sweeper.run(spins, Schedule(np.full(9, model.beta), np.full(9, pin), anchor, 2), 1)
+    swept = sweeper.run(spins, Schedule(np.full(9, model.beta), np.full(9, pin), anchor, 2), 1)
     states = sweeper.terms.unpack(spins, count)
     assert truth.chi_square_p(pinned, states) > 1e-3
     np.testing.assert_allclose(
-        passage.energy[0], truth.energies(model, model.values[states]), atol=1e-9
+        swept.energy[0], truth.energies(model, model.values[states]), atol=1e-9
     )
 
 
@@ -62,14 +62,16 @@ def test_each_leg_weighs_its_own_region_wherever_the_wall_stands(model):
     slopes, centre = np.array([1.0, -1.0]), truth.probabilities(model) @ energy
     by_term = np.random.default_rng(1).normal(0, 0.1, (2, terms))
     walls = Walls(np.arange(terms), by_term, slopes, -slopes * centre)
-    region, stops = regions_of(sweeper, walls, states), np.linspace(0, model.beta, 9)[1:]
+    region, levels = regions_of(sweeper, walls, states), np.linspace(0, model.beta, 9)[1:]
     anchor = states[np.where(region == 1, energy, np.inf).argmin()]
-    atlas = Atlas(walls, np.array([0, 4]))
-    for number, leg in enumerate([Leg.hot(stops), Leg.released(sweeper, anchor, stops)]):
-        knots = travel(sweeper, leg.with_sweeps(2 * leg.sweeps), atlas, number, 4000, 0, int)
-        for knot in (knot for knot in knots if knot.stop >= 0):
-            inside = atlas.allowed(number, knot.stop)[region]
-            weight = np.exp(knot.log_weight - special.logsumexp(-stops[knot.stop] * energy[inside]))
+    region_map = RegionMap(walls, np.array([0, 4]))
+    for number, leg in enumerate([Leg.hot(levels), Leg.released(sweeper, anchor, levels)]):
+        knots = anneal(sweeper, leg.with_sweeps(2 * leg.sweeps), region_map, number, 4000, 0, int)
+        for knot in (knot for knot in knots if knot.level >= 0):
+            inside = region_map.allowed(number, knot.level)[region]
+            weight = np.exp(
+                knot.log_weight - special.logsumexp(-levels[knot.level] * energy[inside])
+            )
             assert abs(weight.mean() - 1) < 4 * weight.std() / np.sqrt(len(weight))
 
 
