@@ -1,6 +1,7 @@
 """Do default runs give the right answer on seeded traps, and say so only when they do?"""
 
 import argparse
+import contextlib
 import itertools
 from concurrent.futures import ProcessPoolExecutor
 
@@ -25,11 +26,14 @@ def main() -> None:
     rounds = zip(itertools.count(args.first_seed), itertools.cycle(tolerances))
     traps = ((family, seed, tolerance) for seed, tolerance in rounds for family in families)
     verdicts = []
-    with ProcessPoolExecutor(args.workers) as pool:
+    # An interrupt ends the run early, with the table of the traps that are done.
+    with ProcessPoolExecutor(args.workers) as pool, contextlib.suppress(KeyboardInterrupt):
         for verdict in pool.map(judge, *zip(*itertools.islice(traps, args.traps), strict=True)):
             verdicts.append(verdict)
             if not verdict.converged or verdict.errors > DOUBTFUL:
                 print(verdict, flush=True)
+            if len(verdicts) % 200 == 0:
+                print(f"{len(verdicts)} traps are done", flush=True)
     table = pd.DataFrame(verdicts)
     passed = table.errors.where(table.converged)
     table = table.assign(
