@@ -1,6 +1,7 @@
 """First-order Potts transitions at default settings, and what the search costs a healthy model."""
 
 import argparse
+import functools
 import itertools
 import json
 import time
@@ -49,6 +50,7 @@ def first_order(seeds, large):
 
 
 def healthy(seeds):
+    """In processor time, on one thread."""
     rng, flat, solid = np.random.default_rng(0), lattice.square(16), lattice.cubic(6)
     models = [
         lattice.Potts(lattice.square(8), 1.0, 3),
@@ -59,27 +61,27 @@ def healthy(seeds):
         lattice.Ising(lattice.triangular(12), 2, -1),
     ]
     samplers = {
-        "sample": fl.sample,
-        "reference": lambda m, rng: lattice.reference(m, 4000, rng=rng),
+        "sample": functools.partial(fl.sample, threads=1),
+        "reference": functools.partial(lattice.reference, samples=4000, threads=1),
     }
     for model, (name, draw) in itertools.product(models, samplers.items()):
         draw(model, rng=0)
         both = np.zeros(2)
         for seed in range(seeds):
-            both[0] += timed(draw, model, rng=seed)[1]
+            both[0] += timed(draw, model, clock=time.process_time, rng=seed)[1]
             with (
                 mock.patch.object(search, "may_hide_regions", return_value=False),
                 mock.patch.object(sampler, "may_hide_regions", return_value=False),
             ):
-                both[1] += timed(draw, model, rng=seed)[1]
+                both[1] += timed(draw, model, clock=time.process_time, rng=seed)[1]
         print(
             f"{name:9} {both[1] / seeds:6.2f} s {both[0] / both[1] - 1:+5.0%}  {model}", flush=True
         )
 
 
-def timed(function, *args, **options):
-    began = time.perf_counter()
-    return function(*args, **options), time.perf_counter() - began
+def timed(function, *args, clock=time.perf_counter, **options):
+    began = clock()
+    return function(*args, **options), clock() - began
 
 
 if __name__ == "__main__":
