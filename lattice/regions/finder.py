@@ -12,7 +12,6 @@ from . import search
 from .hysteresis import hysteresis
 from .pooling import Regions
 from .sweeps import Sweeper
-from .terms import as_states
 from .weighing import Goal
 
 EXPLORATORY_WORK = 1e9  # nominal nanoseconds, where sampling has failed and nothing shows why
@@ -41,8 +40,7 @@ class RegionFinder(NamedTuple):
         self, spins: NDArray[Any], weight: Floats, key: Any, log_z: float = math.inf
     ) -> Regions | None:
         """After sampling, from the `spins` [sample, site] and their `weight`."""
-        states, own = as_states(spins), streams.derive(key, 0)
-        candidates, gap = search.missed(self.sweeper, states, weight, own, log_z)
+        candidates, gap = search.missed(self.sweeper, spins, weight, streams.derive(key, 0), log_z)
         if not len(candidates):
             return None
         self.goal.budget.tell("a state was found that the samples may have missed")

@@ -7,6 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..models import Model
 from ..resampling import Floats, systematic
@@ -15,7 +16,7 @@ from ..runtime.blocks import LANES
 from .growth import patch
 from .profiles import FAR, LEAST_IMPACT, SHIFTED, Distance, Profile, Window, persisting, shift
 from .sweeps import PERIOD, Sweeper
-from .terms import States
+from .terms import States, as_states
 from .trials import RELAXATION, low_states
 
 SLACK = 1.2  # on a share of Z, for the error of log Z
@@ -40,15 +41,15 @@ class Findings(NamedTuple):
 
 
 def missed(
-    sweeper: Sweeper, states: States, weight: Floats, key: Any, log_z: float = math.inf
+    sweeper: Sweeper, spins: NDArray[Any], weight: Floats, key: Any, log_z: float = math.inf
 ) -> Findings:
-    """What the `states`, with this `weight`, may have missed.
+    """What the `spins` [sample, site], with this `weight`, may have missed.
 
     A state need not last if its own weight, beside their `log_z`, shows that they lack it.
     """
     model, terms = sweeper.model, sweeper.terms
     count = int(np.clip(2**24 // len(terms.pairs), LANES, min(2**10, 4 * len(weight))))
-    typical = states[systematic(weight, 0.5, count)]
+    typical = as_states(spins[systematic(weight, 0.5, count)])
     profile = Profile.of(sweeper, typical)
     fresh = low_states(
         sweeper, LANES if terms.sites <= LARGE else LANES // 2, streams.derive(key, 1)
@@ -71,7 +72,7 @@ def missed(
 
     found = lasting_trials(sweeper, fresh, typical, len(fresh), distance, key)
     if not len(found) and _relaxes_slowly(sweeper, fresh, profile, streams.derive(key, 4)):
-        found = _lowest_if_tail_grows(sweeper, states, weight, streams.derive(key, 5))
+        found = _lowest_if_tail_grows(sweeper, spins, weight, streams.derive(key, 5))
     return Findings(found)
 
 
@@ -83,7 +84,9 @@ def _relaxes_slowly(sweeper: Sweeper, low: States, profile: Profile, key: Any) -
     return bool(np.median(below) > SHIFTED or below.max() > FAR)
 
 
-def _lowest_if_tail_grows(sweeper: Sweeper, states: States, weight: Floats, key: Any) -> States:
+def _lowest_if_tail_grows(
+    sweeper: Sweeper, given: NDArray[Any], weight: Floats, key: Any
+) -> States:
     """The lowest of the samples after more sweeps, as [0 or 1, site], if their low tail has grown.
 
     A valley that its trial states soon leave is also soon filled, from samples that lack it.
@@ -91,15 +94,15 @@ def _lowest_if_tail_grows(sweeper: Sweeper, states: States, weight: Floats, key:
     model, terms = sweeper.model, sweeper.terms
     affordable = TAIL_WORK / (TAIL_SWEEPS * sweeper.cost(PERIOD))
     if (count := int(min(affordable, weight.sum() ** 2 / (weight @ weight)))) < TAIL_SAMPLES:
-        return states[:0]
-    chosen = states[systematic(weight, 0.5, count)]
+        return as_states(given[:0])
+    chosen = as_states(given[systematic(weight, 0.5, count)])
     spins, schedule = terms.pack(chosen), sweeper.isothermal(model.beta, TAIL_SWEEPS, PERIOD)
     after = model.beta * sweeper.run(spins, schedule, key).energy[0, :count]
     before = model.beta * model.energy(model.values[chosen])
     old, new = ((before.mean() - energy).clip(0) ** 2 for energy in (before, after))
     error = math.sqrt(2 * (old.var() + (before.var() + 1) ** 2 / 2) / count)
     grown = new.mean() - old.mean() > TAIL_ERRORS * error
-    return terms.unpack(spins, count)[[after.argmin()]] if grown else states[:0]
+    return terms.unpack(spins, count)[[after.argmin()]] if grown else chosen[:0]
 
 
 def _underweighted(model: Model, state: States, profile: Profile, log_z: float) -> bool:
