@@ -84,24 +84,10 @@ class Regions:
 
     def attempts(self, steps: Collection[int], checkpoints: Checkpoints) -> Iterator[Pooled]:
         """Ever stronger runs within the budget, with the spins at the last and at these `steps`."""
-        parts, least_total = len(self.plans), -math.inf
-        wanted = {*steps, len(self.betas) - 1}
-        kept = range(len(self.betas)) if parts > 1 else wanted
-        runs, scale = self._sized(1), 1.0
+        runs, scale, least_total = self._sized(1), 1.0, -math.inf
         for attempt in itertools.count():
             work = sum(run.work for run in runs)
-            keys = streams.derive(self.key, 1, attempt, np.arange(parts + 1))
-            sweeps = sum(int(leg.sweeps.sum()) for run in runs for leg in run.legs.values())
-            particles = self.goal.chains * sum(run.particles.sum() for run in runs)
-            legs = sum(len(run.legs) for run in runs)
-            self.budget.spend(
-                work, f"{legs} legs of {particles:,} particles and {sweeps:,} sweeps in all"
-            )
-            with progress_bar("regions", self.budget.progress, sweeps) as bar:
-                found = [
-                    run.run(kept, keys[i], checkpoints, bar.update) for i, run in enumerate(runs)
-                ]
-            pooled = components.join(self.model, self.sites, found, wanted, keys[-1])
+            pooled = self._run(runs, steps, streams.derive(self.key, 1, attempt), checkpoints)
             log_z = normalise(pooled.log_weight[-1])[1]
             relative, total = normalise(log_z)[0], float(normalise(log_z)[1])
             variance = pooled.variance + len(log_z) * (max(least_total - total, 0) / 2) ** 2
@@ -123,6 +109,22 @@ class Regions:
                 factor = growth(error, self.goal.error)
                 runs = self._sized(math.sqrt(scale * factor))
             scale *= factor
+
+    def _run(
+        self, runs: list[LegRun], steps: Collection[int], key: Any, checkpoints: Checkpoints
+    ) -> Pooled:
+        """Run the next batch of each part, and join the parts."""
+        wanted = {*steps, len(self.betas) - 1}
+        kept = range(len(self.betas)) if len(runs) > 1 else wanted
+        keys = streams.derive(key, np.arange(len(runs) + 1))
+        sweeps = sum(int(leg.sweeps.sum()) for run in runs for leg in run.legs.values())
+        particles = self.goal.chains * sum(run.particles.sum() for run in runs)
+        legs = sum(len(run.legs) for run in runs)
+        what = f"{legs} legs of {particles:,} particles and {sweeps:,} sweeps in all"
+        self.budget.spend(sum(run.work for run in runs), what)
+        with progress_bar("regions", self.budget.progress, sweeps) as bar:
+            found = [run.run(kept, keys[i], checkpoints, bar.update) for i, run in enumerate(runs)]
+        return components.join(self.model, self.sites, found, wanted, keys[-1])
 
     def _extend(self, runs: list[LegRun], factor: float) -> bool:
         """Size a batch to join the `runs`, which were only too small. False if none may."""

@@ -116,11 +116,11 @@ def observe(sweeper: Sweeper, spins: States, beta: float, sweeps: int, key: Any)
         sweeper.run(spins, schedule, streams.derive(key, snapshot))
         snapshots.append(spins.copy())
     together = np.concatenate(snapshots)
-    bits = sweeper.satisfied(together).reshape(-1, SNAPSHOTS, len(spins) * LANES // 8)
-    totals = _totals(sweeper, together, beta).reshape(2, SNAPSHOTS, -1).mean(axis=1).T
-    always, ever = (
-        functools.reduce(f, bits.swapaxes(0, 1)) for f in (np.bitwise_and, np.bitwise_or)
+    bits = (
+        sweeper.satisfied(together).reshape(-1, SNAPSHOTS, len(spins) * LANES // 8).swapaxes(0, 1)
     )
+    totals = _totals(sweeper, together, beta).reshape(2, SNAPSHOTS, -1).mean(axis=1).T
+    always, ever = (functools.reduce(f, bits) for f in (np.bitwise_and, np.bitwise_or))
     return Window(always, ever, totals, spins)
 
 

@@ -24,7 +24,7 @@ MOST_STRETCH = 16  # on the sweeps of a leg, with what ample particles leave of 
 # At the first, a given error costs within a third of the least. Past the third, errors do not hold.
 GOOD_VARIANCE, FAIR_VARIANCE, MOST_VARIANCE = 0.5, 1.5, 3.0
 # A run's variance over that which its pilot predicts by 1/sweeps, for modes that the pilot was too
-# short to relax. Eight ordered legs of the q = 10 Potts model had a median of 1.5.
+# short to relax. The ordered leg of the 32×32, q = 10 Potts model had a median of 1.5 in six runs.
 SHORTFALL = 1.4
 MAIN_SHARE = 0.3  # below which a leg adds under a tenth of its variance to that of log Z
 

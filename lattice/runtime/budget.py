@@ -17,7 +17,7 @@ MARGIN = 0.6
 so the tolerance then lies 3.6 of those above the aim."""
 EXTENSIBLE_MARGIN = 0.8
 """The aim of a run that more particles can join, since a miss then wastes nothing. Its least
-extension, by 1/0.8², is `LEAST_GROWTH`."""
+extension, by 1/0.8², is just over `LEAST_GROWTH`."""
 GROWTH = 3
 """Of the work after a failure: 1/MARGIN², since a run over its tolerance had that much more
 variance than was planned. Failed attempts then cost at most half as much as the last."""
