@@ -42,3 +42,9 @@ def test_a_reference_finds_a_rare_valley_of_high_energy():
     verdict = judge("hub", 5053, None)
     assert verdict.converged
     assert verdict.errors < 4.5
+
+
+def test_masked_pilots_that_lose_the_outskirts_of_a_mode_count_that_in_the_error():
+    verdict = judge("rare_dialects", 3008)
+    assert verdict.converged
+    assert verdict.errors < 4.5

@@ -89,7 +89,29 @@ def _pooled(
     disputed = heavy & missed.any(axis=0)
     log_mass[:, disputed] = [law.log_mass(peaks[disputed], find["order"]) for find in last]
     discount = (missed * np.exp(log_mass - log_mass.max(axis=0).clip(NEVER))).max(axis=0)
-    return basins, np.exp(own).sum(), share[heavy] @ discount[heavy]
+    shortfall = max(_shortfall(law, *last), _shortfall(law, *last[::-1]))
+    return basins, np.exp(own).sum(), max(share[heavy] @ discount[heavy], shortfall)
+
+
+def _shortfall(law: MaskedLaw, find: State, other: State) -> float:
+    """The share of Z by which the states of two pilots outweigh one's estimate, less its error.
+
+    That shows the loss of many light states, such as those that slip out of step with a cycle.
+    """
+    known = {tokens.tobytes() for tokens in find["tokens"]}
+    new = np.array([tokens.tobytes() not in known for tokens in other["tokens"]], bool)
+    if not (known and new.any()):
+        return 0.0
+    log_weight, log_z = normalise(find["log_weight"])
+    own = np.exp(log_weight - find["log_count"])
+    unlisted = np.exp(log_weight) - own  # the weight of the states that each only stands for
+    estimate = unlisted.sum() - np.linalg.norm(unlisted)
+    added = (other["log_weight"] - other["log_count"])[new] - log_z
+    if np.exp(added.clip(max=0)).sum() > estimate + DISPUTED:  # worth weighing in this order
+        here, there = (law.log_mass(other["tokens"][new], each["order"]) for each in (find, other))
+        added += (here - there.clip(NEVER)).clip(max=0)
+    excess = max(np.exp(added.clip(max=0)).sum() - estimate, 0)
+    return float(excess / (1 + excess))
 
 
 @dataclass(kw_only=True)
