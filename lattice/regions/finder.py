@@ -10,8 +10,11 @@ from ..resampling import Floats
 from ..runtime import streams
 from . import search
 from .hysteresis import hysteresis
-from .pooling import Regions
+from .legs import Leg
+from .planning import pilot_particles
+from .pooling import SEGMENTS, Regions
 from .sweeps import Sweeper
+from .trials import temperatures
 from .weighing import Goal
 
 EXPLORATORY_WORK = 1e9  # nominal nanoseconds, where sampling has failed and nothing shows why
@@ -35,6 +38,14 @@ class RegionFinder(NamedTuple):
         """With no candidate. The pilots end at this `work`, unless a region has shown weight."""
         none = np.empty((0, self.sweeper.terms.sites), np.int16)
         return Regions(self.sweeper, none, self.goal, key, work)
+
+    @property
+    def least_work(self) -> float:
+        """Of the shortest pilots of the hot leg and of one other, which `by_pilots` always runs."""
+        sweeper, levels = self.sweeper, temperatures(self.sweeper.model, SEGMENTS)[1:]
+        anchor = np.zeros(sweeper.terms.sites, np.int16)
+        legs = Leg.hot(levels), Leg.released(sweeper, anchor, levels)
+        return pilot_particles(sweeper) * sum(leg.with_sweeps(0).cost(sweeper) for leg in legs)
 
     def missed_by(
         self, spins: NDArray[Any], weight: Floats, key: Any, log_z: float = math.inf

@@ -75,6 +75,11 @@ class RegionPlan(NamedTuple):
     """Why regions may still be missing, if they may."""
 
 
+def pilot_particles(sweeper: Sweeper) -> int:
+    count = np.clip(PILOT_TERMS // max(len(sweeper.terms.pairs), 1), *PILOT_PARTICLES)
+    return int(count) // LANES * LANES
+
+
 class LegPlanner:
     """Plans the legs of one connected model, for the β in `levels`, of which some are `wanted`."""
 
@@ -88,8 +93,7 @@ class LegPlanner:
     ) -> None:
         self.sweeper, self.levels, self.wanted, self.progress = sweeper, levels, wanted, progress
         self.keys = (streams.derive(key, label) for label in itertools.count())
-        blocks = np.clip(PILOT_TERMS // max(len(sweeper.terms.pairs), 1), *PILOT_PARTICLES) // LANES
-        self.particles, self.work = int(blocks) * LANES, 0.0
+        self.particles, self.work = pilot_particles(sweeper), 0.0
         self.pilots: list[LegPilot] = []
         self.negligible: list[Profile] = []
         self.covered: list[Profile] = []
@@ -136,19 +140,22 @@ class LegPlanner:
 
     def _try(self, candidate: Candidate, allowance: Allowance) -> Partition:
         """Give `candidate` a leg, which stays if it is needed."""
-        legs = len(self.pilots)
+        legs, limit = len(self.pilots), allowance.most if self.confirmed else allowance.exploratory
         for anchor in trials.anchors(self.sweeper, candidate.state, next(self.keys)):
-            if pilot := self._released(anchor, candidate.distance):
+            if pilot := self._released(anchor, candidate.distance, limit):
                 self.pilots.append(pilot)
             partition = self._settle(allowance)
             if len(self.pilots) > legs or self._spent(partition, allowance):
                 break
         return partition
 
-    def _released(self, anchor: States, distance: Distance | None) -> LegPilot | None:
+    def _released(
+        self, anchor: States, distance: Distance | None, limit: float = math.inf
+    ) -> LegPilot | None:
         """The first pilot from `anchor`; or from where its particles went, if nearly all left.
 
-        There is none if that would repeat a leg: by its anchor, or by ending in a known valley.
+        They are followed until the work passes `limit`. There is no pilot if it would repeat a
+        leg: by its anchor, or by ending in a known valley.
         """
         if self._has_leg(anchor):
             return None
@@ -158,7 +165,7 @@ class LegPlanner:
             weight = pilot.typical[-1] if stayed else np.ones(self.particles)
             if distance and not self._far(pilot.states[systematic(weight, 0.5, LANES)], distance):
                 return None
-            if stayed:
+            if stayed or self.work > limit:
                 break
             anchor = pilot.states[pilot.escapes.argmax()]
         return pilot

@@ -8,6 +8,7 @@ from scipy import optimize
 
 import lattice
 from lattice.regions import pilots, trials
+from lattice.regions.finder import RegionFinder
 from lattice.regions.planning import MOST_MISSES, Allowance, LegPlanner
 from lattice.regions.pooling import Regions
 from lattice.regions.profiles import quantile
@@ -78,6 +79,14 @@ def test_escaping_particles_are_followed_only_while_they_are_far_from_known_vall
     with mock.patch.object(pilots, "escaped", return_value=np.ones(planner.particles)) as escaped:
         pilot = planner._released(stripes, lambda window: np.full(len(window.totals), far))
     assert (escaped.call_count, pilot is not None) == (count, bool(far))
+
+
+def test_pilots_with_no_allowance_take_about_their_least_work():
+    grid, budget = lattice.square(24), Budget()
+    glass = lattice.Ising(grid, 2, np.random.default_rng(0).choice([-1, 1], grid.n_edges))
+    finder = RegionFinder(Sweeper(glass, Workers(1)), Goal(16, 0.08, budget))
+    finder.by_pilots(0, 1)
+    assert budget.spent == pytest.approx(finder.least_work, rel=0.1)
 
 
 @pytest.mark.parametrize(
