@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .. import datasets
 from ..models import Model
-from ..moves import Move, NativeMove
+from ..moves import Move, NativeMove, SwendsenWang
 from ..moves.choosing import for_chains
 from ..runtime.budget import PILOT_SHARE, Budget
 from ..runtime.threads import Workers
@@ -75,6 +75,19 @@ class Plan(NamedTuple):
 def usual_chains(model: Model) -> int:
     """Eight chains, or as few as two where each takes much memory."""
     return int(np.clip(2**24 // model.graph.n_sites, 2, 8))
+
+
+def excitation_time(model: Model) -> float:
+    """The cluster sweeps in which the most tightly bound spin forgets whether it is excited.
+
+    It breaks loose at the rate e^(−β·ΔE), and finds its way back at 1/q. Among many states that
+    excitation holds weight and yet comes too seldom for a pilot run to measure.
+    """
+    graph = model.graph
+    bonds = np.broadcast_to(model.agreement, graph.n_edges).clip(0).repeat(2)
+    binding = np.bincount(graph.edges.ravel(), bonds, graph.n_sites)
+    binding = binding + np.ptp(model.field_table, axis=1)
+    return 1 / (math.exp(-model.beta * binding.max()) + 1 / model.states)
 
 
 class Trial:
@@ -147,7 +160,9 @@ def make_plan(
     if thin is None:
         affordable = (budget.left if budget.given else EFFORT) / (chains * draws * best.moves.cost)
         most = max(affordable, LEAST_THIN if best.measured and not budget.given else 1)
-        thin = math.ceil(min(THIN_TIMES * best.tau, int(most)))
+        many = best.model.states > 2 and isinstance(best.moves, SwendsenWang)
+        unseen = excitation_time(best.model) if many else 0
+        thin = math.ceil(min(max(THIN_TIMES * best.tau, unseen), int(most)))
     schedule = Schedule(best.state.sweeps if burn_in is None else burn_in, thin, draws)
     plan = Plan(chains, schedule, best.moves, seed, chosen, _failed_check(best, schedule, budget))
     tau = f"τ = {best.tau:.3g} sweeps" if best.measured else "chains that have not mixed"

@@ -48,3 +48,10 @@ def test_masked_pilots_that_lose_the_outskirts_of_a_mode_count_that_in_the_error
     verdict = judge("rare_dialects", 3008)
     assert verdict.converged
     assert verdict.errors < 4.5
+
+
+@pytest.mark.parametrize("seed", [8001, 8016])
+def test_a_reference_is_thinned_for_excitations_that_its_pilot_never_saw(seed):
+    verdict = judge("many_states", seed, None)
+    assert verdict.converged
+    assert verdict.errors < 4.5
