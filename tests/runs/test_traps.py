@@ -44,8 +44,9 @@ def test_a_reference_finds_a_rare_valley_of_high_energy():
     assert verdict.errors < 4.5
 
 
-def test_masked_pilots_that_lose_the_outskirts_of_a_mode_count_that_in_the_error():
-    verdict = judge("rare_dialects", 3008)
+@pytest.mark.parametrize("seed", [3008, 8000], ids=["outskirts", "peaks"])
+def test_masked_pilots_that_lose_part_of_a_mode_count_that_in_the_error(seed):
+    verdict = judge("rare_dialects", seed)
     assert verdict.converged
     assert verdict.errors < 4.5
 

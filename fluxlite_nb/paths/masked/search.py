@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lattice.resampling import normalise
 from lattice.runtime import streams
@@ -23,9 +24,10 @@ from .basins import Basins
 from .branching import ROUNDING, Branching
 from .children import Children, Indices, Lookahead
 from .guides import fit_guides
-from .law import NEVER, MaskedLaw
+from .law import NEVER, MaskedLaw, Tokens
 from .pairs import Pairs
 from .priorities import FORECAST, shares_by_rank
+from .regrowth import regrown
 
 # Each pilot's particles. In 80 traps like `memorised_text`, each with five states of probability
 # under 10⁻⁵, either pilot missed six states that held over 0.2% of Z, and never the same one. That
@@ -79,9 +81,16 @@ def _pooled(
     x, log_weight, log_count = (np.concatenate([find[key] for find in finds]) for key in FOUND)
     if not len(x):  # the target ruled out every particle
         return None, 0, 0
-    log_weight = normalise(log_weight)[0]
+    log_weight, log_z = normalise(log_weight)
     own = log_weight - log_count
     basins = Basins.around(law, guides, x, np.exp(log_weight), own)
+    new, log_own = _unfound(law, regrown(law, x[basins.peaks], own[basins.peaks]), finds)
+    if (heavy := log_own - log_z > -np.log(width * len(finds))).any():
+        # Each counts as if every pilot had found it.
+        x, log_own = np.vstack([x, new[heavy]]), log_own[heavy] - log_z
+        log_weight, log_z = normalise(np.append(log_weight, log_own + np.log(len(finds))))
+        own = np.append(own, log_own) - log_z
+        basins = Basins.around(law, guides, x, np.exp(log_weight), own)
     share = np.exp(own[basins.peaks]) * len(finds)
     peaks, last = x[basins.peaks], finds[-2:]
     missed = np.array([(peaks[:, None] != find["tokens"]).any(axis=2).all(axis=1) for find in last])
@@ -93,14 +102,27 @@ def _pooled(
     return basins, np.exp(own).sum(), max(share[heavy] @ discount[heavy], shortfall)
 
 
+def _unfound(law: MaskedLaw, x: Tokens, finds: list[State]) -> tuple[Tokens, Floats]:
+    """Those of the states `x` that no pilot has, and their lesser log-weight in the two orders."""
+    x = x[_lacks(np.concatenate([find["tokens"] for find in finds]), x)]
+    log_weight = np.minimum(*(law.log_mass(x, find["order"]) for find in finds[-2:]))
+    if len(x) and law.tilt.checked is not None:
+        log_weight += law.tilt.checked.once_each(x)
+    return x, log_weight
+
+
+def _lacks(known: Tokens, x: Tokens) -> NDArray[np.bool_]:
+    held = {state.tobytes() for state in known}
+    return np.array([state.tobytes() not in held for state in x], bool)
+
+
 def _shortfall(law: MaskedLaw, find: State, other: State) -> float:
     """The share of Z by which the states of two pilots outweigh one's estimate, less its error.
 
     That shows the loss of many light states, such as those that slip out of step with a cycle.
     """
-    known = {tokens.tobytes() for tokens in find["tokens"]}
-    new = np.array([tokens.tobytes() not in known for tokens in other["tokens"]], bool)
-    if not (known and new.any()):
+    new = _lacks(find["tokens"], other["tokens"])
+    if not (len(find["tokens"]) and new.any()):
         return 0.0
     log_weight, log_z = normalise(find["log_weight"])
     own = np.exp(log_weight - find["log_count"])
