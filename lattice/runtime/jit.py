@@ -33,6 +33,11 @@ def borrowing_formula(function: Function) -> Function:
     return register_jitable(_nrt=False, **INLINED)(function)
 
 
+def subroutine(function: Function) -> Function:
+    """A `borrowing_formula` that is called, not inlined, since it is long or has many callers."""
+    return register_jitable(_nrt=False, **OPTIONS)(function)
+
+
 def kernel(function: Callable[..., Any], cache: bool = True) -> Callable[..., Any]:
     """Compile `function` on first use, to run without the GIL, and cache it on disk."""
     return cache_by_callees(numba.njit(nogil=True, **OPTIONS)(function), cache)

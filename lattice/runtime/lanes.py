@@ -50,18 +50,18 @@ def intrinsic(describe: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Lanes(types.Type):
-    """The Numba type of `LANES` values of one `dtype`."""
+    """The Numba type of `width` values of one `dtype`."""
 
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: types.Type, width: int = LANES) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -97,7 +97,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: types.Type, lanes: Lan
     if not isinstance(empty.type, ir.VectorType):
         return number
     first = builder.insert_element(empty, number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), LANES)(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes.width)(None))
 
 
 @intrinsic
@@ -124,7 +124,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def cast(_: Any, value: Any, dtype: Any) -> Any:
     """Lanes converted to `dtype` (such as `np.float32`), or a number spread over all lanes."""
-    result = Lanes(dtype.instance_type)
+    result = Lanes(dtype.instance_type, getattr(value, "width", LANES))
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if not isinstance(value, Lanes) or value == result:
@@ -148,7 +148,7 @@ def _conversion(old: Any, new: Any) -> str:
 @intrinsic
 def view(_: Any, value: Any, dtype: Any) -> Any:
     """The same bits, read as `dtype`."""
-    result = Lanes(dtype.instance_type)
+    result = Lanes(dtype.instance_type, value.width)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(result))
@@ -195,7 +195,7 @@ def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = 
     def operand_type(args: Any) -> Lanes | None:
         found = {kind for kind in args[-2:] if isinstance(kind, Lanes)}
         if not found and isinstance(args[0], Lanes):
-            return Lanes(types.float32)
+            return Lanes(types.float32, args[0].width)
         return found.pop() if len(found) == 1 else None
 
     class Typing(AbstractTemplate):
@@ -203,7 +203,7 @@ def define(function: Any, arity: int, emit: Callable[..., Any], *, test: bool = 
 
         def generic(self, args: Any, _: Any) -> Any:
             lanes = operand_type(args) if len(args) == arity else None
-            return lanes and (Lanes(types.boolean) if test else lanes)(*args)
+            return lanes and (Lanes(types.boolean, lanes.width) if test else lanes)(*args)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes: Any = operand_type(signature.args)
@@ -248,7 +248,8 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 def _llvm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, dtype: Any, vector: Any) -> Any:
         if isinstance(vector.type, ir.VectorType):
-            return _call(builder, f"llvm.{name}.v{LANES}f{dtype.bitwidth}", vector.type, vector)
+            kind = f"v{vector.type.count}f{dtype.bitwidth}"
+            return _call(builder, f"llvm.{name}.{kind}", vector.type, vector)
         return _call(builder, f"__nv_{name}" + "f" * (dtype.bitwidth == 32), vector.type, vector)
 
     return emit
