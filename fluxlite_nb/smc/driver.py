@@ -14,6 +14,8 @@ from lattice.runtime.jit import small_kernel
 from ..calls import naming_step
 from .path import RESAMPLE, Floats, Path, RunContext, State, Transition
 
+FAMILY_PARTS = 8  # of a chain, for the jackknife: as many as the summary gives each of 16 chains
+
 
 class Cloud(NamedTuple):
     """The weighted particles after `step` steps. With its path and context, enough to go on."""
@@ -94,7 +96,9 @@ def _weigh(cloud: Cloud, move: Transition, own: NDArray[np.intp]) -> Cloud:
     diagnostics = {"log_z": log_z, "ess": ess, **move.diagnostics}
     if move.observed:
         values = np.concatenate([*move.observed.values()], axis=None).reshape(-1, *weight.shape)
-        diagnostics.update(zip(move.observed, (values * weight).sum(axis=2), strict=True))
+        sums = np.zeros((len(values), len(weight), FAMILY_PARTS))
+        _add_by_family(values, weight, origin, sums)
+        diagnostics.update(zip(move.observed, sums, strict=True))
     if move.rewards is not None:
         rewards = move.rewards.reshape(len(weight), -1)
         diagnostics["least_reward"] = np.fmin.reduce(rewards, axis=1)
@@ -132,6 +136,15 @@ def _reweight(
         log_z[c] += top + log_total
         ess[c] = min(total * total / (particles * squares), 1.0)
     return True
+
+
+@small_kernel
+def _add_by_family(values: Floats, weight: Floats, origin: NDArray[np.intp], sums: Floats) -> None:
+    """Add the weighted `values` [name, chain, particle] to `sums` [name, chain, part]."""
+    for c in range(len(weight)):
+        for i in range(weight.shape[1]):
+            for name in range(len(values)):
+                sums[name, c, origin[c, i] % FAMILY_PARTS] += weight[c, i] * values[name, c, i]
 
 
 def _resample(cloud: Cloud, due: NDArray[np.bool_], path: Path, context: RunContext) -> Cloud:

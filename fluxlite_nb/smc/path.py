@@ -74,7 +74,8 @@ class Transition(NamedTuple):
     diagnostics: Mapping[str, NDArray[Any]] = MappingProxyType({})
     """Arrays [chain, ...] for the history."""
     observed: Mapping[str, Floats] = MappingProxyType({})
-    """Flat values for each particle; the history keeps each chain's weighted mean."""
+    """Flat values for each particle. The history keeps their weighted sums [chain, step, part] over
+    groups of families, which add up to each chain's mean."""
     rewards: Floats | None = None
     """What a user's reward gave, chain after chain, NaN for no call. The history has its range."""
     descent: Descent | None = None

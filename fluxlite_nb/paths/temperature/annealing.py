@@ -148,9 +148,13 @@ def curves(
 
 def _estimates(history: Mapping[str, Floats], scale: observables.Scale) -> dict[str, Any]:
     """Pool the chains, in proportion to their Z. Each counted its energy from its own `e0`."""
-    share, e0, particles = chain_shares(history["log_z"]), history["e0"], history["particles"]
-    mass = share[:, None]
-    sums = {name: mass * history[name][:, None] for name in observables.MOMENTS}
+    share = chain_shares(history["log_z"])
+    e0, particles = history["e0"].sum(axis=2), history["particles"].sum(axis=2)
+    sums = {
+        name: (share[..., None] * history[name]).swapaxes(1, 2)  # [chain, part, step]
+        for name in (*observables.MOMENTS, "particles")
+    }
+    mass = sums.pop("particles") / particles[:, None]
     origin = np.take_along_axis(e0, share.argmax(axis=0)[None], axis=0)[0]
     shift = (e0 - origin)[:, None]
     sums["e2"] += shift * (2 * sums["e"] + shift * mass)

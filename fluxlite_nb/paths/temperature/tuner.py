@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lattice.moves import NativeMove
+from lattice.observables import MOMENTS
 
 from ...options import Options
 from ...smc.path import Floats
@@ -95,6 +96,7 @@ class ScheduleTuner(Forecast):
         sweeps, path = pilot.length, self._path(pilot.length, SEGMENTS, probing=True)
         outcome = planner.pilot(path, pilot, self.cost(sweeps) - self.start_cost, self.unit)
         history = {name: array[0] for name, array in outcome.history.items()}
+        history |= {name: history[name].sum(axis=1) for name in MOMENTS}  # over the families
         variance = _variance(history)
         delta_beta = np.diff(self.knots) * SEGMENTS / sweeps
         fit, least = self._fit(history, delta_beta), self._least_friction(history)

@@ -78,8 +78,9 @@ def test_samples_of_one_magnetised_state_drift():
     assert "the magnetisation" in doubts(SMALL, even_outcome(spins))
 
 
-def test_the_path_ends_on_the_errors_of_the_summary():
-    run = fl.sample(SMALL.at(2), steps=30, particles=16, rng=0, tolerance=10)
+@pytest.mark.parametrize(("beta", "steps"), [(2, 30), (0.3, 30), (0.5, 300)])
+def test_the_path_ends_on_the_errors_of_the_summary(beta, steps):
+    run = fl.sample(SMALL.at(beta), steps=steps, particles=16, rng=0, tolerance=10)
     table = lattice.summary(run).drop_vars("log_z")
     for name in table:
         ends = run[f"path_{name}"][-1], run[f"path_{name}_error"][-1]
