@@ -21,38 +21,36 @@ from numpy.typing import NDArray
 from ..runtime.blocks import aligned
 from ..runtime.borrowing import borrowed
 from ..runtime.jit import borrowing_formula, kernel, subroutine
-from .matrices import WIDTH, Matrix, get, multiply, normalise, orthogonalise, put, splat
+from .matrices import WIDTH, Matrix, factorise, get, multiply, normalise, put, transpose
 
 Tensors = NDArray[np.float64]
 
 
 class Workspace(NamedTuple):
-    """For a row of so many columns and q states, from bond dimension D to D'. n is q·D."""
+    """For a row of q states, from bond dimension D to D'. n is q·D, and m is q·D'."""
 
     metrics: Tensors
     """[column, n, n]: the square root of the Gram matrix of the link to the left."""
+    moved: Matrix
+    stacked: Matrix
     carried: Matrix
     """[n, D']: the directions kept on the link to the right."""
     seam: Matrix
-    """`carried` at the seam, where the sweep back began."""
-    moved: Matrix
-    stacked: Matrix
+    """Those at the seam when the sweep back passed it, and beside them those when it returned."""
     mixed: Matrix
     joined: Matrix
     weighed: Matrix
+    leading: Matrix
     basis: Matrix
-    system: Matrix
-    along: Matrix
+    unused: Matrix
     squares: Matrix
-    order: NDArray[np.uint64]
 
     @classmethod
     def of(cls, columns: int, q: int, old: int, new: int) -> "Workspace":
         n, m = q * old, q * new
-        shapes = (columns, n, n), (n, new), (n, new), (n, n), (n, q * n), (n, m), (n, m), (m, n)
-        shapes_after = (m, new), (2 * new, n + new), (2 * new, new), (3, n + m)
-        arrays = [aligned(shape, float) for shape in (*shapes, *shapes_after)]
-        return cls._make([*arrays, np.zeros(n + m, np.uint64)])
+        shapes = [(columns, n, n), (n, n), (q * n, n), (n, new), (n, 2 * new)]
+        shapes += [(n, m), (n, m), (n, m), (new, m), (m, new), (n, q * n), (1, n + m)]
+        return cls._make(aligned(shape, float) for shape in shapes)
 
 
 @kernel
@@ -62,23 +60,25 @@ def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Wo
     On a ring, sweeps start `lead` columns before the seam. On an open row that is 0.
     """
     below, factors, above, work = borrowed((below, factors, above, work))
-    columns, old, n = below.shape
+    (columns, old, n), new = below.shape, above.shape[1]
     metrics, carried = work.metrics, work.carried
     for i in range(n):  # a ring's metric starts even; an open row's sums over the first spin
         for j in range(n):
-            metrics[-lead, i, j] = i == j if lead else i % old == j == 0
-        for j in range(carried.shape[1]):
+            metrics[-lead % columns, i, j] = i == j if lead else i == j % old == 0
+        for j in range(new):
             carried[i, j] = i % old == j if lead else i == j == 0
-    for c in range(-lead, columns - 1):
-        _advance(metrics[c], below[c], factors[c], metrics[c + 1], work)
+    for step in range(-lead, columns - 1):
+        c = step % columns
+        _advance(metrics[c], below[c], factors[c], metrics[(c + 1) % columns], work)
     log_scale = 0.0
-    for c in range(columns - 1 + lead, -1, -1):
-        if c == columns - 1:
+    for step in range(columns - 1 + lead, -1, -1):
+        if step == columns - 1:
             log_scale = 0.0
-            _copy(carried, work.seam)
-        column = c % columns
-        _truncate(metrics[column], below[column], factors[column], above[column], work)
+            transpose(carried, work.seam.T)
+        c = step % columns
+        _truncate(metrics[c], below[c], factors[c], above[c], work)
         log_scale += math.log(normalise(carried))
+    transpose(carried, work.seam.T[new:])
     _close(metrics[0], above[0], work)
     return log_scale
 
@@ -86,62 +86,55 @@ def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Wo
 @subroutine
 def _advance(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> None:
     """From the metric on the link to the left of a column, that on the link to its right."""
-    (old, n), q, moved, stacked = tensor.shape, len(factor), work.moved, work.stacked
+    (old, n), q, moved = tensor.shape, len(factor), work.moved
     for s in range(0, n, old):
-        multiply(tensor[:, s : s + old].T, metric[s : s + old], moved[s : s + old])
+        multiply(metric[:, s : s + old], tensor[:, s : s + old], moved[:, s : s + old])
     for t in range(q):
         for right in range(q):
-            _mix(factor[t, :, right], moved, stacked[right * old : (right + 1) * old, t * n :])
-    orthogonalise(stacked[:, :n * q], n, q * n, out[:, :n], work.squares, work.order)
+            part = work.stacked[t * n : (t + 1) * n, right * old : (right + 1) * old]
+            _mix(factor[t, :, right], moved, 0, old, part)
+    factorise(work.stacked, False, work.unused, out, work.squares)
     normalise(out)
 
 
 @subroutine
 def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> None:
     """Make `out` the column's new tensor, with orthonormal rows, and carry the rest to the left."""
-    (old, n), (new, m), q = tensor.shape, out.shape, len(factor)
-    mixed, joined, weighed = work.mixed, work.joined, work.weighed
+    old, new, q, mixed, joined = len(tensor), len(out), len(factor), work.mixed, work.joined
     for s in range(q):
         own = slice(s * old, (s + 1) * old)
         for t in range(q):
-            _mix(factor[t, s], work.carried, mixed[own, t * new :])
+            _mix(factor[t, s], work.carried, old, 0, mixed[own, t * new : (t + 1) * new])
         multiply(tensor[:, own], mixed[own], joined[own])
-    multiply(joined.T, metric, weighed)
-    orthogonalise(weighed[:, :n], m, n, out.T[:, :new], work.squares, work.order)
-    orthogonalise(out[:, :m], new, m, work.along[:new, :new], work.squares, work.order)
-    _copy(out.T, work.basis)
+    multiply(metric, joined, work.weighed)
+    factorise(work.weighed, True, work.unused, work.leading, work.squares)
+    transpose(work.leading, work.basis)
+    factorise(work.basis, False, out, work.leading, work.squares)
+    transpose(out, work.basis)
     multiply(joined, work.basis, work.carried)
 
 
 @subroutine
 def _close(metric: Matrix, first: Matrix, work: Workspace) -> None:
     """Express what has been carried round in the directions of the seam, by least squares."""
-    n, new = work.carried.shape
-    system = work.system  # an identity beside the seam's directions records how they are combined
-    multiply(work.seam.T, metric, system[:new])
-    multiply(work.carried.T, metric, system[new:])
-    for i in range(2 * new):
-        for j in range(new):
-            system[i, n + j] = -(i == j)
-    orthogonalise(system[:, : n + new], new, n, work.along[:, :new], work.squares, work.order)
-    multiply(system[new:, n:].T, first, work.mixed[:new])
-    _copy(work.mixed[:new], first)
+    new, system, r = len(first), work.weighed[:, : work.seam.shape[1]], work.leading
+    multiply(metric, work.seam, system)
+    factorise(system, False, work.unused, r, work.squares)
+    for k in range(new - 1, -1, -1):  # back substitution, in the right half of r
+        for j in range(new, 2 * new):
+            for later in range(k + 1, new):
+                r[k, j] -= r[k, later] * r[later, j]
+            r[k, j] = r[k, j] / r[k, k] if r[k, k] else 0.0
+    multiply(r[:, new : 2 * new], first, work.mixed)
+    transpose(work.mixed[:new], first.T)
 
 
 @borrowing_formula
-def _mix(weights: NDArray[np.float64], blocks: Matrix, out: Matrix) -> None:
-    """Start the rows of `out` with Σ weights[s]·block s, of the blocks stacked in `blocks`."""
-    height = len(out)
-    for i in range(height):
-        for j in range(0, blocks.shape[1], WIDTH):
-            partial = splat(0)
-            for s in range(len(weights)):
-                partial += weights[s] * get(blocks, s * height + i, j)
-            put(out, i, j, partial)
-
-
-@borrowing_formula
-def _copy(source: Matrix, target: Matrix) -> None:
-    for i in range(source.shape[0]):
-        for j in range(source.shape[1]):
-            target[i, j] = source[i, j]
+def _mix(weights: NDArray[np.float64], blocks: Matrix, down: int, across: int, out: Matrix) -> None:
+    """`out` = Σ weights[s]·block s, for blocks that lie so far `down` and `across` of each other."""
+    for j in range(0, out.shape[1], WIDTH):
+        for i in range(len(out)):
+            put(out, i, j, weights[0] * get(blocks, i, j) + weights[1] * get(blocks, i + down, j + across))
+        for s in range(2, len(weights)):
+            for i in range(len(out)):
+                put(out, i, j, get(out, i, j) + weights[s] * get(blocks, i + s * down, j + s * across))

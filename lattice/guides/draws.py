@@ -88,7 +88,7 @@ def draw_row(
         for k in range(work.left.shape[1] // particles):
             trace += work.left[k, k * particles + p]
         logs[0, p] += math.log(lanes[WEIGHT, p]) + math.log(2) * lanes[WEIGHT + 1, p]
-        ahead = abs(trace) * lanes[AHEAD, p] / lanes[SCALE, p]
+        ahead = abs(trace) * lanes[AHEAD, p] * lanes[SCALE, p]
         logs[1, p] = math.log(ahead) + math.log(2) * lanes[AHEAD + 1, p]
 
 

@@ -18,8 +18,10 @@ from ..runtime.lanes import Lanes, intrinsic
 Matrix = NDArray[np.float64]
 
 WIDTH = 8  # one AVX-512 register
-NOISE = 1e-14  # a row that has shrunk to this share of its length holds only rounding errors
-STALE = 1e-10  # a squared length that subtraction has brought so far down is measured again
+NOISE = 1e-14
+"""A column that is shorter than the longest by this factor holds only rounding errors. They would
+make impossible states likely, so it is dropped."""
+TINY = 1e-290
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -95,72 +97,70 @@ def multiply(left: Matrix, right: Matrix, out: Matrix) -> None:
             put(out, i + 7, j, h)
 
 
-@borrowing_formula
-def dot(matrix: Matrix, one: int, other: int, length: int) -> float:
-    """Of two rows, over their first `length` entries."""
-    partial = get(matrix, one, 0) * get(matrix, other, 0)
-    for j in range(WIDTH, length, WIDTH):
-        partial += get(matrix, one, j) * get(matrix, other, j)
-    return total(partial)
-
-
-@borrowing_formula
-def scale_row(matrix: Matrix, row: int, factor: float) -> None:
-    for j in range(0, matrix.shape[1], WIDTH):
-        put(matrix, row, j, get(matrix, row, j) * factor)
-
-
 @subroutine
 def normalise(matrix: Matrix) -> float:
-    """Divide `matrix` by its largest size, roughly, and return the divisor."""
+    """Divide `matrix` by about its largest entry, and return the divisor."""
     sizes = splat(0)
-    for i in range(len(matrix)):
-        for j in range(0, matrix.shape[1], WIDTH):
+    for j in range(0, matrix.shape[1], WIDTH):
+        for i in range(len(matrix)):
             sizes = max(sizes, abs(get(matrix, i, j)))
-    size = total(sizes) + 1e-300
-    for i in range(len(matrix)):
-        scale_row(matrix, i, 1 / size)
+    size = total(sizes) + TINY
+    for j in range(0, matrix.shape[1], WIDTH):
+        for i in range(len(matrix)):
+            put(matrix, i, j, get(matrix, i, j) * (1 / size))
     return size
 
 
+@borrowing_formula
+def transpose(matrix: Matrix, out: Matrix) -> None:
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            out[j, i] = matrix[i, j]
+
+
 @subroutine
-def orthogonalise(
-    rows: Matrix, candidates: int, length: int, along: Matrix, squares: Matrix, order: NDArray[Any]
-) -> None:
-    """Modified Gram–Schmidt with pivoting, in place, over the first `length` entries of `rows`.
+def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Matrix) -> None:
+    """`matrix` ≈ `q`ᵀ·`r`, in as many steps of modified Gram–Schmidt as `r` has rows.
 
-    Step k normalises the longest of the first `candidates` rows that are left, and takes it out of
-    all the others; `along[i, k]` is how much of it row i held. There are as many steps as `along`
-    has columns. A row that runs out of digits becomes 0. `squares` and `order` are workspace.
-
-    The coefficients are as accurate as Householder's: Björck and Paige, SIAM J. Matrix Anal. Appl.
-    13, 176 (1992).
+    Step k takes column k, or with `pivoting` the longest, out of all the others. `matrix` is left
+    with the remainder, and `squares[0]` with the squared lengths of its columns. `r` is as accurate
+    as Householder's: Björck and Paige, SIAM J. Matrix Anal. Appl. 13, 176 (1992).
     """
-    count = len(rows)
-    left, measured, floor = squares[0], squares[1], squares[2]
-    for i in range(count):
-        left[i] = measured[i] = dot(rows, i, i, length)
-        floor[i], order[i] = max(NOISE**2 * left[i], 1e-290), i
-    for k in range(along.shape[1]):
-        best, longest = k, 0.0
-        for place in range(k, candidates):
-            i = order[place]
-            if left[i] < STALE * measured[i]:
-                left[i] = measured[i] = dot(rows, i, i, length)
-            if left[i] > longest and left[i] > floor[i]:
-                best, longest = place, left[i]
-        pivot = order[best]
-        order[best], order[k] = order[k], pivot
-        size = math.sqrt(dot(rows, pivot, pivot, length)) if longest else 0.0
-        scale_row(rows, pivot, 1 / size if longest else 0.0)
-        for place in range(k):
-            along[order[place], k] = 0
-        along[pivot, k] = size
-        for place in range(k + 1, count):
-            along[order[place], k] = dot(rows, order[place], pivot, length)
-        for place in range(k + 1, count):
-            i = order[place]
-            part = along[i, k]
-            left[i] -= part * part
-            for j in range(0, rows.shape[1], WIDTH):
-                put(rows, i, j, get(rows, i, j) - part * get(rows, pivot, j))
+    (height, count), longest = matrix.shape, splat(0)
+    for j in range(0, count, WIDTH):
+        partial = splat(0)
+        for i in range(height):
+            partial += get(matrix, i, j) * get(matrix, i, j)
+        put(squares, 0, j, partial)
+        longest = max(longest, partial)
+    floor = NOISE**2 * total(longest) + TINY
+    for k in range(len(r)):
+        pivot, square = k, squares[0, k]
+        for j in range(count * pivoting):
+            if squares[0, j] > square:
+                pivot, square = j, squares[0, j]
+        scale = 1 / math.sqrt(square) if square > floor else 0.0
+        for i in range(height):
+            q[k, i] = matrix[i, pivot] * scale
+        for j in range(0, count, WIDTH):
+            live = scale > 0 and (pivoting or j + WIDTH > k)
+            put(r, k, j, _project_out(q, k, matrix, j, squares) if live else splat(0))
+
+
+@borrowing_formula
+def _project_out(q: Matrix, k: int, matrix: Matrix, j: int, squares: Matrix) -> Any:
+    """Take row k of `q` out of one vector of columns, and return how much of it each held."""
+    a = b = c = d = splat(0)
+    for block in range(len(matrix) // 4):
+        i = 4 * block
+        a, b = a + q[k, i] * get(matrix, i, j), b + q[k, i + 1] * get(matrix, i + 1, j)
+        c, d = c + q[k, i + 2] * get(matrix, i + 2, j), d + q[k, i + 3] * get(matrix, i + 3, j)
+    held = (a + b) + (c + d)
+    a = b = splat(0)
+    for block in range(len(matrix) // 2):
+        i = 2 * block
+        c, d = get(matrix, i, j) - q[k, i] * held, get(matrix, i + 1, j) - q[k, i + 1] * held
+        put(matrix, i, j, c), put(matrix, i + 1, j, d)
+        a, b = a + c * c, b + d * d
+    put(squares, 0, j, a + b)
+    return held
