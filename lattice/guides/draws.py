@@ -6,6 +6,7 @@ the last axis of all arrays, so that the work is products of matrices.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,9 @@ from ..runtime.borrowing import borrowed
 from ..runtime.jit import borrowing_formula, kernel, subroutine
 from ..runtime.lanes import cast, view
 from .contraction import Tensors
-from .matrices import WIDTH, Matrix, get, multiply, put, splat
+from .matrices import TINY, WIDTH, Matrix, get, multiply, put, splat
 
-TINY = 1e-300
+OPEN_BATCH = 32
 # The rows of `Workspace.lanes`. Each product is followed by its binary exponent.
 WEIGHT, AHEAD, SCALE, FIRST, CURRENT, DRAWN, LANE_ROWS = 0, 2, 4, 5, 6, 7, 8
 
@@ -48,6 +49,37 @@ class Workspace(NamedTuple):
         work = cls._make(aligned(shape, float) for shape in (*wide, *narrow, *single))
         work.right[-1] = np.eye(n, ends).repeat(particles, axis=1)
         return work
+
+
+class Batches:
+    """Draws rows for any number of particles, a batch at a time, in one thread's workspace."""
+
+    def __init__(self, columns: int, q: int, bond: int, ring: bool) -> None:
+        self.size = WIDTH if ring else OPEN_BATCH
+        self.work = Workspace.of(columns, q, bond, self.size, ring)
+
+    def draw(
+        self,
+        keys: NDArray[np.uint64],
+        spins: NDArray[np.int8],
+        rows: range,
+        states: Iterable[Tensors],
+        factors: Tensors,
+    ) -> Matrix:
+        """Fill in these `rows` of `spins` [particle, row, column], each behind its state.
+
+        Returns what `draw_row` gives for each particle.
+        """
+        count, size = len(keys), self.size
+        batches = np.arange(count + -count % size).reshape(-1, size).clip(max=count - 1)
+        above = np.ascontiguousarray(spins[batches, rows.start - 1].swapaxes(1, 2)).clip(0)
+        logs = np.zeros((len(batches), 2, size))
+        for row, state, own in zip(rows, states, factors, strict=True):
+            row_keys = streams.derive(keys[batches], row)[:, None]
+            for batch in zip(row_keys, above, logs, strict=True):
+                draw_row(state, own, *batch, self.work)
+            spins[:, row] = above.swapaxes(1, 2).reshape(batches.size, -1)[:count]
+        return logs.swapaxes(0, 1).reshape(2, -1)[:, :count]
 
 
 @kernel
