@@ -54,8 +54,9 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Workspace) -> float:
-    """Fill in the state `above`, and return the log of the number that it was divided by.
+def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Workspace) -> tuple[float, float]:
+    """Fill in the state `above`. Returns the log of what it was divided by, and the largest share of
+    its squared norm that was dropped at a link.
 
     On a ring, sweeps start `lead` columns before the seam. On an open row that is 0.
     """
@@ -70,17 +71,17 @@ def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Wo
     for step in range(-lead, columns - 1):
         c = step % columns
         _advance(metrics[c], below[c], factors[c], metrics[(c + 1) % columns], work)
-    log_scale = 0.0
+    log_scale = discarded = 0.0
     for step in range(columns - 1 + lead, -1, -1):
         if step == columns - 1:
-            log_scale = 0.0
+            log_scale = discarded = 0.0
             transpose(carried, work.seam.T)
         c = step % columns
-        _truncate(metrics[c], below[c], factors[c], above[c], work)
+        discarded = max(discarded, _truncate(metrics[c], below[c], factors[c], above[c], work))
         log_scale += math.log(normalise(carried))
     transpose(carried, work.seam.T[new:])
     _close(metrics[0], above[0], work)
-    return log_scale
+    return log_scale, discarded
 
 
 @subroutine
@@ -98,7 +99,7 @@ def _advance(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work:
 
 
 @subroutine
-def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> None:
+def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> float:
     """Make `out` the column's new tensor, with orthonormal rows, and carry the rest to the left."""
     old, new, q, mixed, joined = len(tensor), len(out), len(factor), work.mixed, work.joined
     for s in range(q):
@@ -107,11 +108,12 @@ def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work
             _mix(factor[t, s], work.carried, old, 0, mixed[own, t * new : (t + 1) * new])
         multiply(tensor[:, own], mixed[own], joined[own])
     multiply(metric, joined, work.weighed)
-    factorise(work.weighed, True, work.unused, work.leading, work.squares)
+    discarded = factorise(work.weighed, True, work.unused, work.leading, work.squares)
     transpose(work.leading, work.basis)
     factorise(work.basis, False, out, work.leading, work.squares)
     transpose(out, work.basis)
     multiply(joined, work.basis, work.carried)
+    return discarded
 
 
 @subroutine

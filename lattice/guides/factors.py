@@ -56,6 +56,10 @@ class Factors:
             self.moved = (BELIEF_SHARE * belief - below) * (side.sites >= 0)[..., None]
             self.moved[-1] *= side.wraps
 
+    def state_bytes(self, bond: int) -> int:
+        """Of the boundary state of one row."""
+        return 8 * self.columns * self.states * bond**2
+
     def __getitem__(self, rows: range) -> tuple[Tensors, Floats]:
         """The factors [row, column, t, s, s'] of at most 1, and the log of each row's divisor."""
         here, above = np.array(rows), np.array(rows) - 1

@@ -11,65 +11,63 @@ from .contraction import Tensors, Workspace, absorb
 from .factors import Factors
 
 Tick = Callable[[], object]
-"""Called for each row that is absorbed."""
+"""Called for each row of work. It may raise an error to stop the work."""
 
-import os
-LEAD = float(os.environ.get("LEAD", 1))
-
-
-def product_state(weights: Floats, bond: int) -> Tensors:
-    """Π weights[column, s], as a state of this `bond` dimension."""
-    columns, states = weights.shape
-    state = aligned((columns, bond, states * bond), float)
-    state[:, 0, ::bond] = weights
-    return state
+KEPT_BYTES = 2**26  # of states, for one side. Memory that is new costs as much as making them again
+LEAD = 32  # columns before a ring's seam. On cold glasses 16 to 128 did alike, and 8 did worse
 
 
 def lead_of(factors: Factors) -> int:
-    return int(factors.columns * factors.side.ring * LEAD)
+    return LEAD * factors.side.ring
+
+
+def band_of(rows: int, guides: int, state_bytes: int) -> int:
+    """How many states each of so many `guides` keeps. √rows takes the least memory."""
+    return min(max(KEPT_BYTES // (guides * state_bytes), math.isqrt(rows)), rows)
 
 
 class Guide:
-    """The boundary states of some `rows`, from the product state `end` on the last of them.
+    """The boundary states of some `rows`, from the product state `end` [column, s] on the last.
 
-    They are made from the last row up, and read from the first row down. So only a band of them is
-    kept, with the last state of every other band, from which that is made again when it is read.
+    They are made from the last row up, and read from the first row down. So only a `band` of them
+    is kept, with the last state of each other band, from which that is made again when it is read.
     """
 
-    def __init__(self, factors: Factors, rows: range, end: Floats, bond: int, band: int) -> None:
+    def __init__(
+        self, factors: Factors, rows: range, end: Floats, bond: int, band: int, tick: Tick
+    ) -> None:
         self.factors, self.rows, self.band = factors, rows, band
-        self._ends = {(len(rows) - 1) // band: product_state(end, bond)}
-        self._states = aligned((band, factors.columns, bond, factors.states * bond), float)
-        self._log_scales = np.zeros(len(rows))
-        self._held = -1
+        self.discarded = 0.0
+        """The largest share of a state's squared norm that a truncation has dropped."""
+        shape, bands = (factors.columns, bond, factors.states * bond), -(-len(rows) // band)
+        self._states, self._ends = aligned((band, *shape), float), aligned((bands, *shape), float)
+        self._ends[-1, :, 0, ::bond] = end
+        self._log_divisors = np.zeros(len(rows))
+        for number in reversed(range(bands)):
+            self._fill(number, tick, first_time=True)
 
-    def prepare(self, tick: Tick) -> None:
-        """Make the pass from the last row to the first, unless it has been made."""
-        if self._held < 0:
-            work = self._workspace()
-            for number in range(max(self._ends), -1, -1):
-                self._fill(number, work, tick)
-
-    def __getitem__(self, row: int) -> tuple[Tensors, float]:
-        """The state of a `row`, and the log of its divisor. It lasts until another band is read."""
+    def state(self, row: int, tick: Tick) -> Tensors:
+        """That of a `row`. It lasts until one of another band is read."""
         number, place = divmod(self.rows.index(row), self.band)
         if number != self._held:
-            self._fill(number, self._workspace(), lambda: None)
-        return self._states[place], self._log_scales[row - self.rows.start]
+            self._fill(number, tick)
+        tick()
+        return self._states[place]
 
-    def _workspace(self) -> Workspace:
-        _, columns, bond, _ = self._states.shape
-        return Workspace.of(columns, self.factors.states, bond, bond)
+    def log_divisor(self, row: int) -> float:
+        """The log of what the state of a `row` has been divided by."""
+        return self._log_divisors[self.rows.index(row)]
 
-    def _fill(self, number: int, work: Workspace, tick: Tick) -> None:
-        first, states, scales = number * self.band, self._states, self._log_scales
-        rows = self.rows[first : first + self.band]
-        factors, divisors = self.factors[rows]
-        states[len(rows) - 1], self._held = self._ends[number], number
-        outputs = list(states[: len(rows) - 1])
-        if number and number - 1 not in self._ends:
-            outputs.insert(0, self._ends.setdefault(number - 1, aligned(states.shape[1:], float)))
-        for place, above in zip(range(len(rows) - 1, -1, -1), outputs[::-1], strict=False):
-            log_scale = absorb(states[place], factors[place], lead_of(self.factors), above, work)
-            scales[first + place - 1] = scales[first + place] + divisors[place] + log_scale
+    def _fill(self, number: int, tick: Tick, first_time: bool = False) -> None:
+        first, states, logs = number * self.band, self._states, self._log_divisors
+        factors, log_divisors = self.factors[self.rows[first : first + self.band]]
+        _, columns, bond, _ = states.shape
+        work, lead = Workspace.of(columns, self.factors.states, bond, bond), lead_of(self.factors)
+        states[len(factors) - 1], self._held = self._ends[number], number
+        top = 0 if first_time and number else 1  # then it goes on to the end of the band above
+        for place in reversed(range(top, len(factors))):
+            above = states[place - 1] if place else self._ends[number - 1]
+            log_scale, discarded = absorb(states[place], factors[place], lead, above, work)
+            logs[first + place - 1] = logs[first + place] + log_divisors[place] + log_scale
+            self.discarded = max(self.discarded, discarded)
             tick()

@@ -19,7 +19,7 @@ Matrix = NDArray[np.float64]
 
 WIDTH = 8  # one AVX-512 register
 NOISE = 1e-14
-"""A column that is shorter than the longest by this factor holds only rounding errors. They would
+"""A column that is shorter than the whole matrix by this factor holds only rounding errors. They would
 make impossible states likely, so it is dropped."""
 TINY = 1e-290
 
@@ -119,21 +119,21 @@ def transpose(matrix: Matrix, out: Matrix) -> None:
 
 
 @subroutine
-def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Matrix) -> None:
+def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Matrix) -> float:
     """`matrix` ≈ `q`ᵀ·`r`, in as many steps of modified Gram–Schmidt as `r` has rows.
 
     Step k takes column k, or with `pivoting` the longest, out of all the others. `matrix` is left
-    with the remainder, and `squares[0]` with the squared lengths of its columns. `r` is as accurate
-    as Householder's: Björck and Paige, SIAM J. Matrix Anal. Appl. 13, 176 (1992).
+    with the remainder, whose share of the squared norm is returned. `squares` is workspace. `r` is
+    as accurate as Householder's: Björck and Paige, SIAM J. Matrix Anal. Appl. 13, 176 (1992).
     """
-    (height, count), longest = matrix.shape, splat(0)
+    (height, count), before, after = matrix.shape, splat(0), splat(0)
     for j in range(0, count, WIDTH):
         partial = splat(0)
         for i in range(height):
             partial += get(matrix, i, j) * get(matrix, i, j)
         put(squares, 0, j, partial)
-        longest = max(longest, partial)
-    floor = NOISE**2 * total(longest) + TINY
+        before += partial
+    floor = NOISE**2 * total(before) + TINY
     for k in range(len(r)):
         pivot, square = k, squares[0, k]
         for j in range(count * pivoting):
@@ -145,6 +145,9 @@ def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Mat
         for j in range(0, count, WIDTH):
             live = scale > 0 and (pivoting or j + WIDTH > k)
             put(r, k, j, _project_out(q, k, matrix, j, squares) if live else splat(0))
+    for j in range(0, count, WIDTH):
+        after += get(squares, 0, j)
+    return total(after) / (total(before) + TINY)
 
 
 @borrowing_formula

@@ -1,71 +1,117 @@
-"""Reveal a lattice from one side, with exact weights."""
+"""Weighted samples of a two-dimensional lattice, from guides on several of its sides."""
 
-import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from ..models import Model
 from ..resampling import Floats
-from ..runtime import streams
-from .draws import Batches
-from .factors import Factors
-from .first_rows import draw_first_rows
-from .guide import Guide, Tick
+from ..runtime.threads import SITES_PER_THREAD, Workers
+from .factors import Factors, Terms
+from .guide import Tick
+from .rows import RowSampler
+from .sides import Side
 
-KEPT_BYTES = 2**27
-FIRST_ROW = 2**32
+HIDDEN = -1  # a spin that has not been revealed
+ROUNDS_PER_BOND = 8  # of messages. 20 rounds in all served random fields on 64×64 at β = 1 to 5
 
 
-class SideSampler:
-    def __init__(self, factors: Factors, bond: int, depth: int, keys, first_row_of, tick: Tick) -> None:
-        self.factors, self.bond, self.keys, self.depth = factors, bond, keys, depth
-        side, rows = factors.side, factors.rows
-        self.batches = Batches(factors.columns, factors.states, bond, side.ring)
-        self.ones = np.ones((factors.columns, factors.states))
-        self.log_start = np.full(len(keys), factors.terms.constant)
-        self.groups = [slice(None)]
-        span = max(depth, 1) if side.ring else rows
-        last = range(max(rows - span, side.wraps), rows)
-        self.segments = [range(max(stop - span, side.wraps), stop) for stop in range(last.start, side.wraps, -span)][::-1] + [last]
-        self.shared = None
-        if side.wraps:
-            starts = np.unique(first_row_of, return_index=True)[1]
-            self.groups = [slice(a, b) for a, b in zip(starts, [*starts[1:], None])]
-            firsts, log_q = draw_first_rows(factors, bond, min(rows // 2, depth), streams.derive(keys[starts], FIRST_ROW), tick)
-            (top,), (divisor,) = factors[range(1)]
-            self.ends = top[np.arange(factors.columns), :, firsts, np.roll(firsts, -1, 1)]
-            inverse = np.unique(first_row_of, return_inverse=True)[1]
-            self.first_rows = firsts[inverse]
-            self.log_start += divisor - log_q[inverse]
-        else:
-            self.ends = [self.ones]
-        self.own = [self._guide(last, 0, end, len(self.ends)) for end in self.ends]
+class Sampler:
+    """Particles with these `keys`, each revealed from the view of `side` that `sides` numbers.
 
-    def _guide(self, rows, beyond, end, count):
-        f = self.factors
-        size = 8 * f.columns * f.states * self.bond**2
-        band = min(max(KEPT_BYTES // (count * size), math.isqrt(len(rows) + beyond)), len(rows))
-        return Guide(f, range(rows.start, min(rows.stop + beyond, f.rows)), end, self.bond, band)
+    On a torus, particles with one of the `first_rows` labels share their first row. Particles with
+    equal labels, and those with equal `sides`, lie next to each other.
+    """
 
-    def advance(self, spins, rows: range, tick):
-        logs = np.zeros((2, len(self.keys)))
-        if rows.start == 0:
-            logs[0] += self.log_start
-            if self.factors.side.wraps:
-                spins[:, 0] = self.first_rows
-        for segment in self.segments:
-            part = range(max(rows.start, segment.start), min(rows.stop, segment.stop))
-            if not part:
-                continue
-            if segment is self.segments[-1]:
-                pairs = zip(self.groups, self.own)
-            else:
-                if self.shared is None or self.shared.rows.start != segment.start:
-                    self.shared = self._guide(segment, self.depth, self.ones, 1)
-                pairs = [(slice(None), self.shared)]
-            factors, divisors = self.factors[part]
-            for group, guide in pairs:
-                guide.prepare(tick)
-                ratio, ahead = self.batches.draw(self.keys[group], spins[group], part, (guide[r][0] for r in part), factors)
-                logs[0, group] += ratio + divisors.sum()
-                logs[1, group] = ahead + guide[part[-1]][1]
-        return logs
+    def __init__(
+        self,
+        model: Model,
+        side: Side,
+        bond: int,
+        keys: NDArray[np.uint64],
+        sides: NDArray[np.intp],
+        first_rows: NDArray[np.intp],
+    ) -> None:
+        self.model, self.parts = model, _runs(sides)
+        terms = Terms.of(model, side, ROUNDS_PER_BOND * bond)
+        self.samplers = [
+            RowSampler(
+                Factors(terms, side.other(sides[part.start])),
+                bond,
+                keys[part],
+                _runs(first_rows[part]),
+            )
+            for part in self.parts
+        ]
+        self.shape = len(keys), side.sites.size
+
+    def hidden(self) -> NDArray[np.int8]:
+        """Spins [particle, place] with none revealed. Each side has its places row by row."""
+        return np.full(self.shape, HIDDEN, np.int8)
+
+    def prepare(self, workers: Workers, tick: Tick) -> None:
+        """Do all that comes before the first draw."""
+        self._on_each_side(lambda _, sampler, *rest: sampler.prepare(*rest), workers, tick)
+
+    def reveal(
+        self, spins: NDArray[np.int8], step: int, steps: int, logs: Floats, workers: Workers
+    ) -> None:
+        """Draw one of so many shares of the rows. The two rows of `logs` sum to the log-weights.
+
+        They start at 0, and after the last step they are exact.
+        """
+
+        def reveal(part: slice, sampler: RowSampler, workers: Workers, tick: Tick) -> None:
+            shape = sampler.factors.side.sites.shape
+            if rows := range(*(-(-shape[0] * done // steps) for done in (step, step + 1))):
+                found = sampler.reveal(spins[part].reshape(-1, *shape), rows, workers, tick)
+                logs[:, part] = logs[0, part] + found[0], found[1]
+
+        self._on_each_side(reveal, workers, lambda: None)
+
+    def values(self, spins: NDArray[np.int8]) -> NDArray[Any]:
+        """`spins` as [particle, site] in the model's values. A hidden one is 0, or −1 if 0 is one."""
+        known = self.model.values
+        values = np.empty((len(spins), self.model.graph.n_sites), known.dtype)
+        meaning = np.append(known, known.dtype.type(-(0 in known)))
+        for part, sampler in zip(self.parts, self.samplers, strict=True):
+            places = np.empty(values.shape[1] + 1, np.intp)
+            places[sampler.factors.side.sites.ravel()] = np.arange(spins.shape[1])
+            for own, out in zip(spins[part], values[part], strict=True):
+                meaning.take(own.take(places[:-1]), out=out, mode="wrap")
+        return values
+
+    def discarded(self) -> Floats:
+        """For each particle, the most that a truncation of its guides has dropped so far."""
+        sizes = [part.stop - part.start for part in self.parts]
+        return np.repeat([sampler.discarded for sampler in self.samplers], sizes)
+
+    def _on_each_side(self, work: Callable[..., None], workers: Workers, tick: Tick) -> None:
+        """Share the threads between the sides. After Ctrl-C or an error, all stop within a row."""
+        stopped, threads = threading.Event(), max(workers.threads // len(self.parts), 1)
+
+        def guarded_tick() -> None:
+            if stopped.is_set():
+                raise CancelledError
+            tick()
+
+        def some(first: int, last: int) -> None:
+            with Workers(threads) as own:
+                for part, sampler in zip(self.parts[first:last], self.samplers[first:], strict=False):
+                    work(part, sampler, own, guarded_tick)
+
+        try:
+            workers.launch(some, len(self.parts), SITES_PER_THREAD)
+        finally:
+            stopped.set()
+
+
+def _runs(labels: NDArray[np.intp]) -> list[slice]:
+    """The stretches of equal `labels`."""
+    bounds = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]
+    return [slice(*ends) for ends in pairwise(bounds)]
