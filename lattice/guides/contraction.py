@@ -1,13 +1,14 @@
 """Absorb a row of the lattice into a boundary matrix product state, and truncate it.
 
-A state over the spins s of a row is an array [column, a, (s, b)], which stands for the trace of the
-product of its matrices A[s](a, b). On an open row only a = 0 and b = 0 are used at the two ends.
-With the row's `factors` F, the state over the spins t of the row above has the matrices
+A state over the spins of a row is an array [column, (s, a), (s', b)]. It stands for the trace of
+the product of the matrices A[s, s'](a, b), where s' is the spin to the right of s. So each link
+lies on a site, and has D directions for each of its q states. An open row uses only a = 0 at its
+left end, and s' = b = 0 at its right. With the row's factors F, the row above has the matrices
 
-    B[t]((s, a), (s', b)) = F(t, s, s')·A[s](a, b),
+    B[t, t']((s, a), (s', b)) = F(t, t', s, s')·A[s, s'](a, b),
 
-where s' is the spin to the right of s. A sweep to the right finds the metric that the columns to
-the left give each link. A sweep back keeps the directions that count most in that metric. It
+with n = q·D directions for each state. A sweep to the right finds the metric that the columns to
+the left give each link. A sweep back keeps the D directions that count most in that metric. It
 chooses them by pivoted Gram–Schmidt, which is nearly as good as a singular value decomposition
 (Stewart, SIAM J. Sci. Comput. 20, 1336, 1999). On a ring, each sweep starts before the seam.
 """
@@ -21,23 +22,20 @@ from numpy.typing import NDArray
 from ..runtime.blocks import aligned
 from ..runtime.borrowing import borrowed
 from ..runtime.jit import borrowing_formula, kernel, subroutine
-from .matrices import WIDTH, Matrix, factorise, get, multiply, normalise, put, transpose
+from .matrices import TINY, WIDTH, Matrix, factorise, get, multiply, normalise, put, transpose
 
 Tensors = NDArray[np.float64]
 
 
 class Workspace(NamedTuple):
-    """For a row of q states, from bond dimension D to D'. n is q·D, and m is q·D'."""
-
     metrics: Tensors
-    """[column, n, n]: the square root of the Gram matrix of the link to the left."""
-    moved: Matrix
-    stacked: Matrix
+    """[column, (t, i), (s, a)]: for each t, the square root of the Gram matrix of the link."""
     carried: Matrix
-    """[n, D']: the directions kept on the link to the right."""
+    """[(s', b), (t', b')]: the directions that were kept on the link to the right."""
     seam: Matrix
-    """Those at the seam when the sweep back passed it, and beside them those when it returned."""
-    mixed: Matrix
+    """`carried` as it was when the sweep back passed the seam."""
+    terms: Tensors
+    stacked: Matrix
     joined: Matrix
     weighed: Matrix
     leading: Matrix
@@ -46,28 +44,30 @@ class Workspace(NamedTuple):
     squares: Matrix
 
     @classmethod
-    def of(cls, columns: int, q: int, old: int, new: int) -> "Workspace":
-        n, m = q * old, q * new
-        shapes = [(columns, n, n), (n, n), (q * n, n), (n, new), (n, 2 * new)]
-        shapes += [(n, m), (n, m), (n, m), (new, m), (m, new), (n, q * n), (1, n + m)]
+    def of(cls, columns: int, q: int, bond: int) -> "Workspace":
+        n = q * bond
+        shapes = [(columns, q * n, n), (n, n), (n, n), (q, q * n, n), (q * n, n), (n, n), (n, n)]
+        shapes += [(bond, n), (n, bond), (n, q * n), (1, n)]
         return cls._make(aligned(shape, float) for shape in shapes)
 
 
 @kernel
-def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Workspace) -> tuple[float, float]:
-    """Fill in the state `above`. Returns the log of what it was divided by, and the largest share of
-    its squared norm that was dropped at a link.
+def absorb(
+    below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Workspace
+) -> tuple[float, float]:
+    """Fill in the state `above`. The sweeps start `lead` columns before a ring's seam.
 
-    On a ring, sweeps start `lead` columns before the seam. On an open row that is 0.
+    Returns the log of what the state was divided by, and the largest share of its squared norm that
+    was dropped at a link. `lead` is 0 for an open row.
     """
     below, factors, above, work = borrowed((below, factors, above, work))
-    (columns, old, n), new = below.shape, above.shape[1]
+    columns, (n, bond) = len(below), work.basis.shape
     metrics, carried = work.metrics, work.carried
-    for i in range(n):  # a ring's metric starts even; an open row's sums over the first spin
-        for j in range(n):
-            metrics[-lead % columns, i, j] = i == j if lead else i == j % old == 0
-        for j in range(new):
-            carried[i, j] = i % old == j if lead else i == j == 0
+    for j in range(n):  # a ring starts evenly, and an open row sums over the spin under its first
+        for i in range(metrics.shape[1]):
+            metrics[-lead % columns, i, j] = i % n == j if lead else i % n == j % bond == 0
+        for i in range(n):
+            carried[i, j] = i % bond == j % bond if lead else i == j % bond == 0
     for step in range(-lead, columns - 1):
         c = step % columns
         _advance(metrics[c], below[c], factors[c], metrics[(c + 1) % columns], work)
@@ -79,64 +79,73 @@ def absorb(below: Tensors, factors: Tensors, lead: int, above: Tensors, work: Wo
         c = step % columns
         discarded = max(discarded, _truncate(metrics[c], below[c], factors[c], above[c], work))
         log_scale += math.log(normalise(carried))
-    transpose(carried, work.seam.T[new:])
-    _close(metrics[0], above[0], work)
+    for t in range(n // bond):
+        _close(metrics[0, t * n : (t + 1) * n], t, above[0, t * bond : (t + 1) * bond], work)
     return log_scale, discarded
 
 
 @subroutine
 def _advance(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> None:
-    """From the metric on the link to the left of a column, that on the link to its right."""
-    (old, n), q, moved = tensor.shape, len(factor), work.moved
-    for s in range(0, n, old):
-        multiply(metric[:, s : s + old], tensor[:, s : s + old], moved[:, s : s + old])
-    for t in range(q):
-        for right in range(q):
-            part = work.stacked[t * n : (t + 1) * n, right * old : (right + 1) * old]
-            _mix(factor[t, :, right], moved, 0, old, part)
-    factorise(work.stacked, False, work.unused, out, work.squares)
+    """From the metric on the link of a column, that on the next."""
+    (n, bond), q = work.basis.shape, len(factor)
+    for s in range(q):
+        own = slice(s * bond, (s + 1) * bond)
+        multiply(metric[:, own], tensor[own], work.terms[s])
+    for beside in range(q):
+        for t in range(q):
+            for right in range(q):
+                _mix(factor[t, beside, :, right], work.terms, t * n, right * bond, n, bond, work.stacked)
+        factorise(work.stacked, False, work.unused, out[beside * n : (beside + 1) * n], work.squares)
     normalise(out)
 
 
 @subroutine
 def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> float:
     """Make `out` the column's new tensor, with orthonormal rows, and carry the rest to the left."""
-    old, new, q, mixed, joined = len(tensor), len(out), len(factor), work.mixed, work.joined
-    for s in range(q):
-        own = slice(s * old, (s + 1) * old)
-        for t in range(q):
-            _mix(factor[t, s], work.carried, old, 0, mixed[own, t * new : (t + 1) * new])
-        multiply(tensor[:, own], mixed[own], joined[own])
-    multiply(metric, joined, work.weighed)
-    discarded = factorise(work.weighed, True, work.unused, work.leading, work.squares)
-    transpose(work.leading, work.basis)
-    factorise(work.basis, False, out, work.leading, work.squares)
-    transpose(out, work.basis)
-    multiply(joined, work.basis, work.carried)
-    return discarded
+    (n, bond), q = work.basis.shape, len(factor)
+    for right in range(q):
+        own = slice(right * bond, (right + 1) * bond)
+        multiply(tensor[:, own], work.carried[own], work.terms[right])
+    whole, dropped = TINY, 0.0
+    for t in range(q):
+        for s in range(q):
+            for beside in range(q):
+                _mix(factor[t, beside, s], work.terms, s * bond, beside * bond, bond, bond, work.joined)
+        own = slice(t * bond, (t + 1) * bond)
+        multiply(metric[t * n : (t + 1) * n], work.joined, work.weighed)
+        before, after = factorise(work.weighed, True, work.unused, work.leading, work.squares)
+        whole, dropped = whole + before, dropped + after
+        transpose(work.leading, work.basis)
+        factorise(work.basis, False, out[own], work.leading, work.squares)
+        transpose(out[own], work.basis)
+        multiply(work.joined, work.basis, work.carried[:, own])
+    return dropped / whole
 
 
 @subroutine
-def _close(metric: Matrix, first: Matrix, work: Workspace) -> None:
+def _close(metric: Matrix, t: int, first: Matrix, work: Workspace) -> None:
     """Express what has been carried round in the directions of the seam, by least squares."""
-    new, system, r = len(first), work.weighed[:, : work.seam.shape[1]], work.leading
-    multiply(metric, work.seam, system)
+    bond, r = len(first), work.leading
+    own, system = slice(t * bond, (t + 1) * bond), work.weighed[:, : 2 * bond]
+    multiply(metric, work.seam[:, own], system)
+    multiply(metric, work.carried[:, own], system[:, bond:])
     factorise(system, False, work.unused, r, work.squares)
-    for k in range(new - 1, -1, -1):  # back substitution, in the right half of r
-        for j in range(new, 2 * new):
-            for later in range(k + 1, new):
+    for k in range(bond - 1, -1, -1):  # back substitution, in the right half of r
+        for j in range(bond, 2 * bond):
+            for later in range(k + 1, bond):
                 r[k, j] -= r[k, later] * r[later, j]
             r[k, j] = r[k, j] / r[k, k] if r[k, k] else 0.0
-    multiply(r[:, new : 2 * new], first, work.mixed)
-    transpose(work.mixed[:new], first.T)
+    multiply(r[:, bond : 2 * bond], first, work.joined)
+    transpose(work.joined[:bond], first.T)
 
 
 @borrowing_formula
-def _mix(weights: NDArray[np.float64], blocks: Matrix, down: int, across: int, out: Matrix) -> None:
-    """`out` = Σ weights[s]·block s, for blocks that lie so far `down` and `across` of each other."""
-    for j in range(0, out.shape[1], WIDTH):
-        for i in range(len(out)):
-            put(out, i, j, weights[0] * get(blocks, i, j) + weights[1] * get(blocks, i + down, j + across))
+def _mix(weights: Matrix, terms: Tensors, top: int, left: int, rows: int, cols: int, out: Matrix) -> None:
+    """In one block of so many `rows` and `cols`, make `out` = Σ weights[s]·terms[s]."""
+    for j in range(left, left + cols, WIDTH):
+        one, other = terms[0], terms[1]
+        for i in range(top, top + rows):
+            put(out, i, j, weights[0] * get(one, i, j) + weights[1] * get(other, i, j))
         for s in range(2, len(weights)):
-            for i in range(len(out)):
-                put(out, i, j, get(out, i, j) + weights[s] * get(blocks, i + s * down, j + s * across))
+            for i in range(top, top + rows):
+                put(out, i, j, get(out, i, j) + weights[s] * get(terms[s], i, j))

@@ -28,14 +28,14 @@ class Costs(NamedTuple):
     def of(cls, model: Model) -> Self | None:
         """None if the graph is no two-dimensional lattice, or the states are too many."""
         grid = grids.recognise(model.graph) if model.states <= MOST_STATES else None
-        if grid is None or (all(grid.periodic) and model.states > first_rows.MOST_STATES):
+        if grid is None:
             return None
         return cls(model, Side.of(grid))
 
     @property
     def bonds(self) -> list[int]:
         """Guides that had too little room for every ordered phase would all miss the same share."""
-        return [bond for bond in BONDS if bond >= 2 * self.model.states]
+        return list(BONDS)
 
     def shared_work(self, bond: int) -> float:
         """Of one side, however many particles it has."""
@@ -44,7 +44,7 @@ class Costs(NamedTuple):
         if not self.side.wraps:
             return work + self._guide_work(bond, len(last))
         rows = 2 * min(len(self.side.sites) // 2, depth)
-        return work + rows * self._row_work(bond) + self._row_work(first_rows.HALF_BOND**2)
+        return work + rows * self._row_work(bond)
 
     def first_row_work(self, bond: int) -> float:
         """Of the guide behind one first row of a torus."""
@@ -63,7 +63,7 @@ class Costs(NamedTuple):
         """What one side takes besides."""
         (rows, columns), q = self.side.sites.shape, self.model.states
         sums = 64 * columns * q * bond * (q * bond if self.side.ring else 4)
-        product = 8 * columns * (q * first_rows.HALF_BOND**2) ** 2 * self.side.wraps
+        product = 0
         band = band_of(rows, 1, self._state_bytes(bond))
         return sums + product + band * (self._state_bytes(bond) + 24 * columns * q**3)
 

@@ -22,7 +22,7 @@ from .matrices import TINY, WIDTH, Matrix, get, multiply, put, splat
 
 OPEN_BATCH = 32
 # The rows of `Workspace.lanes`. Each product is followed by its binary exponent.
-WEIGHT, AHEAD, SCALE, FIRST, CURRENT, DRAWN, LANE_ROWS = 0, 2, 4, 5, 6, 7, 8
+WEIGHT, AHEAD, SCALE, FIRST, CURRENT, LANE_ROWS = 0, 2, 4, 5, 6, 7
 
 
 class Workspace(NamedTuple):
@@ -30,23 +30,24 @@ class Workspace(NamedTuple):
 
     right: Tensors
     """[column, (s, a), (first spin, k, P)]: the sum over all spins to the right of s."""
-    mixed: Matrix
+    terms: Tensors
+    """Those of one such sum, for each next spin."""
     left: Matrix
-    """[a, (k, P)]: the product of the matrices of the spins drawn so far."""
+    """[(s, a), (k, P)]: the product of the matrices so far, and 0 but at the current spin."""
     moved: Matrix
-    factor: Matrix
-    """[(s, s'), P]: of one column, given each particle's spin above."""
+    factors: Tensors
+    """[column, (s, s'), P], given each particle's row above."""
     odds: Matrix
-    above: Matrix
+    local: Matrix
     lanes: Matrix
 
     @classmethod
     def of(cls, columns: int, q: int, bond: int, particles: int, ring: bool) -> "Workspace":
         n, ends, seam = q * bond, q * bond if ring else 1, bond if ring else 1
-        wide = (columns + 1, n, ends * particles), (n, ends * particles)
-        narrow = (bond, seam * particles), (n, seam * particles)
-        single = ((rows, particles) for rows in (q * q, q, columns, LANE_ROWS))
-        work = cls._make(aligned(shape, float) for shape in (*wide, *narrow, *single))
+        shapes = [(columns + 1, n, ends * particles), (q, n, ends * particles)]
+        shapes += [(n, seam * particles)] * 2 + [(columns, q * q, particles)]
+        shapes += [(q, particles), (q, particles), (LANE_ROWS, particles)]
+        work = cls._make(aligned(shape, float) for shape in shapes)
         work.right[-1] = np.eye(n, ends).repeat(particles, axis=1)
         return work
 
@@ -98,143 +99,125 @@ def draw_row(
     places; its size then serves as the probability, so the weights stay exact.
     """
     state, factors, keys, spins, work = borrowed((state, factors, keys, spins, work))
-    (columns, particles), lanes = spins.shape, work.lanes
-    for c in range(columns):
-        for p in range(particles):
-            work.above[c, p] = spins[c, p]
+    (columns, particles), q, lanes = spins.shape, len(work.odds), work.lanes
     for row in range(LANE_ROWS):
         for p in range(particles):
             lanes[row, p] = row in (WEIGHT, AHEAD, SCALE)
     for c in range(columns - 1, -1, -1):
-        _look_up(factors[c], c, work)
-        _sum_right(state[c], work.right[c + 1], work.right[c], work)
+        _look_up(factors[c], spins[c], spins[(c + 1) % columns], work.factors[c])
+        _sum_right(state[c], work.factors[c], work.right[c + 1], work.right[c], work)
     _draw_first(keys, work)
     for c in range(columns):
         for p in range(particles):
             spins[c, p] = lanes[CURRENT, p]
-        _look_up(factors[c], c, work)
-        _extend_left(state[c], work)
-        _draw_next(work.right[c + 1], keys, c + 1, work)
+        multiply(state[c].T, work.left, work.moved)
+        _draw_next(work.factors[c], work.right[c + 1], keys, c + 1, work)
     for p in range(particles):
         trace = 0.0
         for k in range(work.left.shape[1] // particles):
-            trace += work.left[k, k * particles + p]
+            trace += work.left[int(lanes[FIRST, p]) * (len(work.left) // q) + k, k * particles + p]
         logs[0, p] += math.log(lanes[WEIGHT, p]) + math.log(2) * lanes[WEIGHT + 1, p]
         ahead = abs(trace) * lanes[AHEAD, p] * lanes[SCALE, p]
         logs[1, p] = math.log(ahead) + math.log(2) * lanes[AHEAD + 1, p]
 
 
 @subroutine
-def _look_up(factor: Tensors, column: int, work: Workspace) -> None:
+def _look_up(factor: Tensors, above: NDArray[np.int8], beside: NDArray[np.int8], out: Matrix) -> None:
     q = len(factor)
-    for p in range(0, work.lanes.shape[1], WIDTH):
-        above = get(work.above, column, p)
+    for p in range(len(above)):
+        own = factor[np.uint8(above[p]), np.uint8(beside[p])]
         for s in range(q):
             for right in range(q):
-                chosen = splat(0)
-                for t in range(q):
-                    chosen = np.where(above == t, factor[t, s, right], chosen)
-                put(work.factor, s * q + right, p, chosen)
+                out[s * q + right, p] = own[s, right]
 
 
 @subroutine
-def _sum_right(tensor: Matrix, later: Matrix, out: Matrix, work: Workspace) -> None:
+def _sum_right(tensor: Matrix, factor: Matrix, later: Matrix, out: Matrix, work: Workspace) -> None:
     """Sum over the spin to the right of a column, scaled so that no particle's sums underflow."""
-    (bond, n), q, particles = tensor.shape, len(work.odds), work.lanes.shape[1]
+    (q, particles), terms = work.odds.shape, work.terms
+    bond = len(tensor) // q
+    for right in range(q):
+        own = slice(right * bond, (right + 1) * bond)
+        multiply(tensor[:, own], later[own], terms[right])
     for p in range(0, particles, WIDTH):
         size, scale = splat(TINY), get(work.lanes, SCALE, p)
         for s in range(q):
-            for b in range(bond):
+            for right in range(q):
+                weight, term = scale * get(factor, s * q + right, p), terms[right]
                 for j in range(p, later.shape[1], particles):
-                    partial = splat(0)
-                    for right in range(q):
-                        partial += get(work.factor, s * q + right, p) * get(later, right * bond + b, j)
-                    partial *= scale
-                    size = max(size, abs(partial))
-                    put(work.mixed, s * bond + b, j, partial)
+                    for a in range(s * bond, (s + 1) * bond):
+                        partial = weight * get(term, a, j) + (get(out, a, j) if right else splat(0))
+                        size = max(size, abs(partial))
+                        put(out, a, j, partial)
         put(work.lanes, SCALE, p, 1 / size)
-    for s in range(0, n, bond):
-        multiply(tensor[:, s : s + bond], work.mixed[s : s + bond], out[s : s + bond])
 
 
 @subroutine
 def _draw_first(keys: NDArray[np.uint64], work: Workspace) -> None:
-    (bond, span), (q, particles), sums = work.left.shape, work.odds.shape, work.right[0]
+    (n, span), (q, particles), sums = work.left.shape, work.odds.shape, work.right[0]
+    bond, ring = n // q, span < sums.shape[1]
     for p in range(0, particles, WIDTH):
         for s in range(q):
-            trace, ends = splat(0), s * span % sums.shape[1]  # an open row has the same for all s
+            trace = splat(0)
             for k in range(span // particles):
-                trace += get(sums, s * bond + k, ends + k * particles + p)
+                trace += get(sums, s * bond + k, ring * s * span + k * particles + p)
             put(work.odds, s, p, abs(trace))
-        _choose(keys, 0, p, work)
-        put(work.lanes, CURRENT, p, get(work.lanes, DRAWN, p))
-        put(work.lanes, FIRST, p, get(work.lanes, DRAWN, p) * np.float64(span < sums.shape[1]))
+            put(work.local, s, p, splat(1))
+        drawn = _choose(keys, 0, p, work)
+        put(work.lanes, FIRST, p, drawn if ring else splat(0))
         put(work.lanes, SCALE, p, splat(1))
-        for a in range(bond):
+        for a in range(n):
             for k in range(span // particles):
-                put(work.left, a, k * particles + p, splat(a == k))
+                put(work.left, a, k * particles + p, np.where(drawn == a // bond, splat(a % bond == k), 0))
 
 
 @subroutine
-def _extend_left(tensor: Matrix, work: Workspace) -> None:
-    """Multiply each particle's product by the matrix of its current spin."""
-    (bond, n), (q, particles), left = tensor.shape, work.odds.shape, work.left
-    for s in range(0, n, bond):
-        multiply(tensor[:, s : s + bond].T, left, work.moved[s : s + bond])
-    for p in range(0, particles, WIDTH):
-        current, scale, size = get(work.lanes, CURRENT, p), get(work.lanes, SCALE, p), splat(TINY)
-        for b in range(bond):
-            for j in range(p, left.shape[1], particles):
-                chosen = splat(0)
-                for s in range(q):
-                    chosen = np.where(current == s, get(work.moved, s * bond + b, j), chosen)
-                chosen *= scale
-                size = max(size, abs(chosen))
-                put(left, b, j, chosen)
-        put(work.lanes, SCALE, p, 1 / size)
-        _accumulate(work.lanes, AHEAD, p, size)
-
-
-@subroutine
-def _draw_next(sums: Matrix, keys: NDArray[np.uint64], column: int, work: Workspace) -> None:
+def _draw_next(factor: Matrix, sums: Matrix, keys: NDArray[np.uint64], column: int, work: Workspace) -> None:
     """Draw the spin to the right of the current one. Past the last column, that is the first."""
-    (bond, span), (q, particles), lanes = work.left.shape, work.odds.shape, work.lanes
+    (n, span), (q, particles), lanes, moved = work.left.shape, work.odds.shape, work.lanes, work.moved
+    bond = n // q
     for p in range(0, particles, WIDTH):
         first, current = get(lanes, FIRST, p), get(lanes, CURRENT, p)
         for right in range(q):
-            ahead, factor = splat(0), splat(0)
-            for spin in range(sums.shape[1] // span):
+            ahead, local = splat(0), splat(0)
+            for spin in range(q if span < sums.shape[1] else 1):
                 partial = splat(0)
-                for b in range(bond):
-                    for j in range(p, span, particles):
-                        partial += get(work.left, b, j) * get(sums, right * bond + b, spin * span + j)
+                for j in range(p, span, particles):
+                    for b in range(right * bond, (right + 1) * bond):
+                        partial += get(moved, b, j) * get(sums, b, spin * span + j)
                 ahead = np.where(first == spin, partial, ahead)
             for s in range(q):
-                factor = np.where(current == s, get(work.factor, s * q + right, p), factor)
-            put(work.factor, right, p, factor)
-            put(work.odds, right, p, abs(ahead) * factor)
-        drawn, factor = _choose(keys, column, p, work), splat(0)
+                local = np.where(current == s, get(factor, s * q + right, p), local)
+            put(work.local, right, p, local)
+            put(work.odds, right, p, abs(ahead) * local)
+        drawn, size = _choose(keys, column, p, work), splat(TINY)
         for right in range(q):
-            factor = np.where(drawn == right, get(work.factor, right, p), factor)
-        _accumulate(lanes, WEIGHT, p, factor)
-        put(lanes, CURRENT, p, drawn)
+            scale = np.where(drawn == right, get(lanes, SCALE, p), 0)
+            for j in range(p, span, particles):
+                for b in range(right * bond, (right + 1) * bond):
+                    kept = scale * get(moved, b, j)
+                    size = max(size, abs(kept))
+                    put(work.left, b, j, kept)
+        put(lanes, SCALE, p, 1 / size)
+        _accumulate(lanes, AHEAD, p, size)
 
 
 @borrowing_formula
 def _choose(keys: NDArray[np.uint64], column: int, p: int, work: Workspace) -> Any:
-    """A spin in proportion to the `odds`, with the weight divided by its probability."""
+    """Draw a spin by its `odds`. The weight gains its `local` factor over its probability."""
     whole = splat(0)
     for s in range(len(work.odds)):
         whole += get(work.odds, s, p)
-    bits = streams.fork(get(keys, 0, p), column) >> 11
-    rest, drawn, odds = cast(bits, np.float64) * 2.0**-53 * whole, splat(0), splat(1)
+    rest = cast(streams.fork(get(keys, 0, p), column) >> 11, np.float64) * 2.0**-53 * whole
+    drawn, odds, local = splat(0), splat(1), splat(0)
     for s in range(len(work.odds)):
         own = get(work.odds, s, p)
         taken = (rest >= 0) & (own > 0)
         drawn, odds = np.where(taken, splat(s), drawn), np.where(taken, own, odds)
+        local = np.where(taken, get(work.local, s, p), local)
         rest -= own
-    _accumulate(work.lanes, WEIGHT, p, whole / odds)
-    put(work.lanes, DRAWN, p, drawn)
+    _accumulate(work.lanes, WEIGHT, p, whole / odds * local)
+    put(work.lanes, CURRENT, p, drawn)
     return drawn
 
 

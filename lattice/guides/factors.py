@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..models import Model
 from ..resampling import Floats
@@ -11,7 +12,6 @@ from .messages import messages
 from .sides import ACROSS, DIAGONAL, DOWN, Side
 
 FORBIDDEN = -1e4  # a log-weight that gives exactly 0, and is finite when multiplied by 0
-BELIEF_SHARE = 1 / 4  # half of a site's belief is its column's, and half of that lies below the cut
 
 
 class Terms(NamedTuple):
@@ -34,40 +34,50 @@ class Terms(NamedTuple):
 
 
 class Factors:
-    """The factors F(t, s, s') of a spin s, the spin t above it, and the spin s' to its right.
+    """The factors F(t, t', s, s') of a spin s, the spin t above it, and those to their right.
 
-    Part of each site's field is moved to the factor below it, where the site is t. The state that
-    is truncated then holds that part, and weighs its spins much as the whole lattice does.
+    Each row gives half of its own bonds and fields to the factors below it. The state that is
+    truncated then holds that half, and weighs its spins much as the whole lattice does. Without
+    it, the state of a frustrated model would favour rows that the whole forbids.
     """
 
     def __init__(self, terms: Terms, side: Side) -> None:
         self.terms, self.side, self.states = terms, side, terms.field.shape[1]
         self.rows, self.columns = side.sites.shape
-        t, s, right = np.indices((self.states,) * 3).reshape(3, -1)
-        one_hot = np.eye(self.states)
-        self._patterns = np.vstack([s == right, t == s, t == right, one_hot[:, s], one_hot[:, t]])
-        self.moved = np.broadcast_to(0.0, (*side.sites.shape, self.states))
-        """[row, column, state]: the part of the field that is moved down."""
-        if (passed := terms.messages) is not None:
-            start, end = passed[:, int(side.backwards)], passed[:, int(not side.backwards)]
-            below = start[side.edges[DOWN]] + start[side.edges[DIAGONAL]]
-            belief = terms.field[side.sites] + below + start[side.edges[ACROSS]]
-            belief += sum(end[edges] for edges in side.arriving())
-            self.moved = (BELIEF_SHARE * belief - below) * (side.sites >= 0)[..., None]
-            self.moved[-1] *= side.wraps
+        t, beside, s, right = np.indices((self.states,) * 4).reshape(4, -1)
+        bonds, one_hot = [s == right, t == beside, t == s, t == right], np.eye(self.states)
+        self._patterns = np.vstack([*bonds, one_hot[:, s], one_hot[:, t]])
+
+    def __getitem__(self, rows: range) -> tuple[Tensors, Floats]:
+        """The factors [row, column, t, t', s, s'] of at most 1, and the log of each row's divisor."""
+        here, above = np.array(rows), np.array(rows) - 1
+        edges, coupling = self.side.edges, self.terms.coupling
+        (own_bonds, own_field), (half_bonds, half_field) = self._halves(here), self._halves(above)
+        parts = [coupling[edges[ACROSS, here]] - own_bonds, half_bonds]
+        parts += [coupling[edges[DOWN, above]], coupling[edges[DIAGONAL, above]]]
+        parts += [self.terms.field[self.side.sites[here]] - own_field, half_field]
+        logs = np.dstack(parts).reshape(-1, len(self._patterns)) @ self._patterns
+        largest = np.ascontiguousarray(logs.T).max(axis=0)  # NumPy is slow along short rows
+        factors = np.exp(logs - largest[:, None]).reshape(len(rows), -1, *(self.states,) * 4)
+        return factors, largest.reshape(len(rows), -1).sum(axis=1)
+
+    def given(self, row: int, spins: NDArray[np.int8]) -> tuple[Tensors, float]:
+        """A `row`'s factors [k, column, t, t'] at its `spins` [k, column], and their log divisor."""
+        (factors,), (log_divisor,) = self[range(row, row + 1)]
+        return factors[np.arange(self.columns), :, :, spins, np.roll(spins, -1, 1)], log_divisor
 
     def state_bytes(self, bond: int) -> int:
         """Of the boundary state of one row."""
-        return 8 * self.columns * self.states * bond**2
+        return 8 * self.columns * (self.states * bond) ** 2
 
-    def __getitem__(self, rows: range) -> tuple[Tensors, Floats]:
-        """The factors [row, column, t, s, s'] of at most 1, and the log of each row's divisor."""
-        here, above = np.array(rows), np.array(rows) - 1
-        edges, coupling = self.side.edges, self.terms.coupling
-        bonds = [edges[ACROSS, here], edges[DOWN, above], edges[DIAGONAL, above]]
-        kept = self.terms.field[self.side.sites[here]] - self.moved[here]
-        parts = np.dstack([coupling[np.dstack(bonds)], kept, self.moved[above]])
-        logs = parts.reshape(-1, len(self._patterns)) @ self._patterns
-        largest = np.ascontiguousarray(logs.T).max(axis=0)  # NumPy is slow along short rows
-        factors = np.exp(logs - largest[:, None]).reshape(len(rows), -1, *(self.states,) * 3)
-        return factors, largest.reshape(len(rows), -1).sum(axis=1)
+    def _halves(self, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
+        """The couplings and fields that these `rows` give to those below. The last has none below."""
+        side, terms = self.side, self.terms
+        field = terms.field[side.sites[rows]]
+        if terms.messages is not None:
+            start, end = (terms.messages[:, int(side.backwards == flip)] for flip in (True, False))
+            field += end[side.edges[DOWN, rows - 1]] - start[side.edges[DOWN, rows]]
+            field += end[np.roll(side.edges[DIAGONAL, rows - 1], 1, 1)]
+            field -= start[side.edges[DIAGONAL, rows]]
+        share = ((rows + 1) % self.rows > 0) | side.wraps
+        return 0.5 * share[:, None] * terms.coupling[side.edges[ACROSS, rows]], 0.5 * share[:, None, None] * field

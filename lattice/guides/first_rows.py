@@ -1,55 +1,129 @@
-"""The first row of a torus. Given its spins, the rest is a cylinder with a field on its last row."""
+"""The first row of a torus. Given its spins, the rest is a cylinder with a field on its last row.
+
+Its law is roughly the product of two guides, which begin at free ends far above and below it. That
+ignores that the two ends are one row, which matters when correlations reach round the torus: a
+cold glass may then have to hold a domain wall that a cylinder would not. So where many first rows
+are needed, they come from a mixture with their laws given a few draws of the opposite row.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from ..resampling import Floats
-from ..runtime.blocks import aligned
-from .contraction import Tensors, Workspace, absorb
-from .draws import Batches
+from ..runtime import streams
+from .contraction import Tensors
 from .factors import Factors
-from .guide import Guide, Tick, lead_of
-from .sides import ACROSS
+from .guide import Guide, Tick
+from .matrices import TINY
 
-# Bond dimensions. On 32×32 tori at β = 2, twice either left the weights' spread as it was, and
-# half the second raised it by up to a half. The product costs the sixth power of the first.
-HALF_BOND, PRODUCT_BOND = 8, 16
-MOST_STATES = HALF_BOND - 1  # so that each ordered phase, and the disordered one, has its place
+import os
+KEPT = int(os.environ.get("HALF", 8))
+ROWS_PER_LAW, MOST_LAWS = int(os.environ.get("RPL", 4)), 8
+
+Keys = NDArray[np.uint64]
+Rows = NDArray[np.int8]
+
+
+def conditional_laws(rows: int, depth: int, count: int) -> int:
+    """How many join the mixture for `count` first rows, on a torus of so many `rows`."""
+    return min(count // ROWS_PER_LAW, MOST_LAWS) * (count > ROWS_PER_LAW and rows // 2 <= depth)
 
 
 def draw_first_rows(
-    factors: Factors, bond: int, depth: int, keys: NDArray[np.uint64], tick: Tick
-) -> tuple[NDArray[np.int8], Floats]:
+    factors: Factors, bond: int, depth: int, keys: Keys, key: Any, tick: Tick
+) -> tuple[Rows, Floats]:
     """Spins [key, column] of row 0, and the log of their probability.
 
-    They follow the product of two guides, which begin at free ends `depth` rows above and below.
+    Guides look at most `depth` rows ahead. The mixture follows from one `key`.
     """
-    terms, side, q, columns = factors.terms, factors.side, factors.states, factors.columns
-    turned = Factors(terms, side.turned())
-    below, above = (_look_ahead(own, bond, depth, tick) for own in (factors, turned))
-    product = np.einsum("casb,cysx->caxsby", below, above[::-1], order="C")
-    field = terms.field[side.sites[0]] - factors.moved[0] - turned.moved[0, ::-1]
-    logs = terms.coupling[side.edges[ACROSS, 0], None, None] * np.eye(q) + field[..., None]
-    within = np.eye(q)[..., None] * np.exp(logs - logs.max(axis=(1, 2), keepdims=True))[:, None]
-    law = _absorbed(product.reshape(columns, HALF_BOND**2, -1), within, PRODUCT_BOND, factors)
-    spins, ones = np.zeros((len(keys), 1, columns), np.int8), np.ones((1, columns, q, q, q))
-    logs = Batches(columns, q, PRODUCT_BOND, ring=True).draw(keys, spins, range(1), [law], ones)
-    return spins[:, 0], -logs[0]
+    rows, q, half = factors.rows, factors.states, factors.rows // 2
+    laws = [_free_law(factors, bond, depth, tick)]
+    if count := conditional_laws(rows, depth, len(keys)):
+        opposite = Factors(factors.terms, factors.side.shifted(half, 0))
+        given = _free_law(opposite, bond, depth, tick).draw(streams.derive(key, np.arange(count)))
+        laws += [_law_given(factors, bond, row, tick) for row in given]
+    # With no field, each law stands also for its copies with the states relabelled in turn.
+    shifts = np.arange(q if factors.terms.messages is None else 1, dtype=np.int8)
+    law_of, shift_of = np.divmod(streams.derive(keys, 0) % (len(laws) * len(shifts)), len(shifts))
+    spins = np.empty((len(keys), factors.columns), np.int8)
+    for number in np.unique(law_of):
+        spins[law_of == number] = laws[number].draw(streams.derive(keys[law_of == number], 1))
+    spins = (spins + shifts[shift_of, None]) % q
+    copies = ((spins - shifts[:, None, None]) % q).reshape(-1, factors.columns)
+    logs = np.reshape([law.log_probability(copies) for law in laws], (-1, len(keys)))
+    return spins, logsumexp(logs, axis=0) - math.log(len(logs))
 
 
-def _look_ahead(factors: Factors, bond: int, depth: int, tick: Tick) -> Tensors:
-    """The state [column, a, s, b] of row 0, behind `depth` rows."""
-    free_end = np.ones((factors.columns, factors.states))
-    guide = Guide(factors, range(1, depth + 1), free_end, bond, math.isqrt(depth), tick)
-    state = _absorbed(guide.state(1, tick), factors[range(1, 2)][0][0], HALF_BOND, factors)
-    return state.reshape(factors.columns, HALF_BOND, factors.states, HALF_BOND)
+def _free_law(factors: Factors, bond: int, depth: int, tick: Tick) -> "RowLaw":
+    free_end = np.ones((factors.columns, factors.states, factors.states))
+    last = min(factors.rows // 2, depth)
+    return RowLaw(*(_look_ahead(own, last, free_end, bond, tick) for own in _both_ways(factors)))
 
 
-def _absorbed(state: Tensors, row: Tensors, bond: int, factors: Factors) -> Tensors:
-    """The `state` with one more `row` of factors, at this `bond` dimension."""
-    columns, q = factors.columns, factors.states
-    above = aligned((columns, bond, q * bond), float)
-    absorb(state, row, lead_of(factors), above, Workspace.of(columns, q, state.shape[1], bond))
-    return above
+def _law_given(factors: Factors, bond: int, opposite: Rows, tick: Tick) -> "RowLaw":
+    half, (down, up) = factors.rows // 2, _both_ways(factors)
+    views = (down, half, opposite), (up, factors.rows - half, opposite[::-1])
+    ends = ((own, row - 1, own.given(row, spins[None])[0][0]) for own, row, spins in views)
+    return RowLaw(*(_look_ahead(*end, bond, tick) for end in ends))
+
+
+def _both_ways(factors: Factors) -> tuple[Factors, Factors]:
+    return factors, Factors(factors.terms, factors.side.turned())
+
+
+def _look_ahead(factors: Factors, last: int, end: Floats, bond: int, tick: Tick) -> Tensors:
+    """The state [column, s, s', a, b] of row 0, from the product state `end` on the `last` row."""
+    state = Guide(factors, range(last + 1), end, bond, math.isqrt(last + 1), tick).state(0, tick)
+    blocks = state.reshape(factors.columns, factors.states, bond, factors.states, bond)
+    return blocks.swapaxes(2, 3)[..., :KEPT, :KEPT].copy()
+
+
+class RowLaw:
+    """The law of a ring of spins that is the product of the states `below` and `above` it.
+
+    The sums to the right are the same for all draws, so unlike in `draws` they are made only once.
+    """
+
+    def __init__(self, below: Tensors, above: Tensors) -> None:
+        above = np.roll(above[::-1], -1, axis=0).transpose(0, 2, 1, 4, 3)  # it runs leftwards
+        self.tensors, (columns, q, _, bond, _) = np.stack([below, above], axis=3), below.shape
+        size = q * bond**2
+        self.sums = np.empty((columns + 1, size, size))
+        """[column, (s, a, a'), (first spin, k, k')]"""
+        self.sums[-1] = np.eye(size)
+        for c in reversed(range(columns)):
+            product = np.einsum("srab,srxy->saxrby", below[c], above[c]).reshape(size, size)
+            np.matmul(product, self.sums[c + 1], out=self.sums[c])
+            self.sums[c] /= np.abs(self.sums[c]).max() + TINY
+
+    def draw(self, keys: Keys) -> Rows:
+        spins = np.empty((len(keys), len(self.tensors)), np.int8)
+        self._walk(spins, streams.uniforms(streams.derive(keys, np.arange(spins.shape[1])[:, None])))
+        return spins
+
+    def log_probability(self, spins: Rows) -> Floats:
+        return self._walk(spins, None)
+
+    def _walk(self, spins: Rows, uniforms: Floats | None) -> Floats:
+        """The log of the probability of `spins`, which are first drawn if there are `uniforms`."""
+        (count, columns), (q, bond) = spins.shape, self.tensors.shape[2::2]
+        sums = self.sums.reshape(-1, q, bond, bond, q, bond, bond)
+        each, logs = np.arange(count), np.zeros(count)
+        left = np.broadcast_to(np.eye(bond), (count, q, 2, bond, bond))  # [row, s, state, k, a]
+        for c in range(columns):
+            firsts = spins[:, :1] if c else np.arange(q)
+            own = sums[c, np.arange(q), :, :, np.broadcast_to(firsts, (count, q))]
+            half = np.einsum("nsaxky,nska->nsyx", own, left[:, :, 0])
+            odds = np.abs(np.einsum("nsyx,nsyx->ns", half, left[:, :, 1])) + TINY
+            odds /= odds.sum(axis=1, keepdims=True)
+            if uniforms is not None:
+                spins[:, c] = (odds.cumsum(axis=1)[:, :-1] < uniforms[c, :, None]).sum(axis=1)
+            logs += np.log(odds[each, spins[:, c]])
+            kept = left[each, spins[:, c]]
+            kept = kept / (np.abs(kept).max(axis=(2, 3), keepdims=True) + TINY)
+            left = kept[:, None] @ self.tensors[c, spins[:, c]]
+        return logs

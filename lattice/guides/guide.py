@@ -17,17 +17,13 @@ KEPT_BYTES = 2**26  # of states, for one side. Memory that is new costs as much 
 LEAD = 32  # columns before a ring's seam. On cold glasses 16 to 128 did alike, and 8 did worse
 
 
-def lead_of(factors: Factors) -> int:
-    return LEAD * factors.side.ring
-
-
 def band_of(rows: int, guides: int, state_bytes: int) -> int:
     """How many states each of so many `guides` keeps. √rows takes the least memory."""
     return min(max(KEPT_BYTES // (guides * state_bytes), math.isqrt(rows)), rows)
 
 
 class Guide:
-    """The boundary states of some `rows`, from the product state `end` [column, s] on the last.
+    """The boundary states of some `rows`, from the product state `end` [column, s, s'] on the last.
 
     They are made from the last row up, and read from the first row down. So only a `band` of them
     is kept, with the last state of each other band, from which that is made again when it is read.
@@ -39,9 +35,10 @@ class Guide:
         self.factors, self.rows, self.band = factors, rows, band
         self.discarded = 0.0
         """The largest share of a state's squared norm that a truncation has dropped."""
-        shape, bands = (factors.columns, bond, factors.states * bond), -(-len(rows) // band)
+        self.bond, bands = bond, -(-len(rows) // band)
+        shape = factors.columns, factors.states * bond, factors.states * bond
         self._states, self._ends = aligned((band, *shape), float), aligned((bands, *shape), float)
-        self._ends[-1, :, 0, ::bond] = end
+        self._ends[-1, :, ::bond, ::bond] = end
         self._log_divisors = np.zeros(len(rows))
         for number in reversed(range(bands)):
             self._fill(number, tick, first_time=True)
@@ -61,8 +58,8 @@ class Guide:
     def _fill(self, number: int, tick: Tick, first_time: bool = False) -> None:
         first, states, logs = number * self.band, self._states, self._log_divisors
         factors, log_divisors = self.factors[self.rows[first : first + self.band]]
-        _, columns, bond, _ = states.shape
-        work, lead = Workspace.of(columns, self.factors.states, bond, bond), lead_of(self.factors)
+        work = Workspace.of(self.factors.columns, self.factors.states, self.bond)
+        lead = LEAD * self.factors.side.ring
         states[len(factors) - 1], self._held = self._ends[number], number
         top = 0 if first_time and number else 1  # then it goes on to the end of the band above
         for place in reversed(range(top, len(factors))):

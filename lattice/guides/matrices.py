@@ -119,12 +119,12 @@ def transpose(matrix: Matrix, out: Matrix) -> None:
 
 
 @subroutine
-def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Matrix) -> float:
+def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Matrix) -> Any:
     """`matrix` ≈ `q`ᵀ·`r`, in as many steps of modified Gram–Schmidt as `r` has rows.
 
     Step k takes column k, or with `pivoting` the longest, out of all the others. `matrix` is left
-    with the remainder, whose share of the squared norm is returned. `squares` is workspace. `r` is
-    as accurate as Householder's: Björck and Paige, SIAM J. Matrix Anal. Appl. 13, 176 (1992).
+    with the remainder. Returns its squared norm before and after. `squares` is workspace. `r` is as
+    accurate as Householder's: Björck and Paige, SIAM J. Matrix Anal. Appl. 13, 176 (1992).
     """
     (height, count), before, after = matrix.shape, splat(0), splat(0)
     for j in range(0, count, WIDTH):
@@ -147,7 +147,7 @@ def factorise(matrix: Matrix, pivoting: bool, q: Matrix, r: Matrix, squares: Mat
             put(r, k, j, _project_out(q, k, matrix, j, squares) if live else splat(0))
     for j in range(0, count, WIDTH):
         after += get(squares, 0, j)
-    return total(after) / (total(before) + TINY)
+    return total(before), total(after)
 
 
 @borrowing_formula

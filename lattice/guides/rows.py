@@ -27,7 +27,7 @@ def stretches(side: Side, bond: int) -> tuple[list[range], int]:
     larger `bond` dimension is trusted to look further.
     """
     (rows, columns), first = side.sites.shape, int(side.wraps)
-    depth = max(columns, LEAST_DEPTH) * max(bond, 16) // 16 if side.ring else rows
+    depth = max(int(columns*float(__import__("os").environ.get("DEP",1))), LEAST_DEPTH) * max(bond, 16) // 16 if side.ring else rows
     stops = range(rows, first, -depth)[::-1]
     return [range(*ends) for ends in pairwise([first, *stops])], depth
 
@@ -47,7 +47,7 @@ class RowSampler:
         self.stretches, self.depth = stretches(factors.side, bond)
         self.discarded = 0.0
         """The largest share of a state's squared norm that any truncation has dropped."""
-        self._free_end = np.ones((factors.columns, factors.states))
+        self._free_end = np.ones((factors.columns, factors.states, factors.states))
         self._ends = [self._free_end]
         self._first_rows = np.zeros((len(keys), factors.columns), np.int8)
         self._log_start = np.full(len(keys), factors.terms.constant)
@@ -59,11 +59,10 @@ class RowSampler:
         factors = self.factors
         if factors.side.wraps:
             keys = streams.derive(self.keys[[group.start for group in self.groups]], FIRST_ROW)
-            depth = min(factors.rows // 2, self.depth)
-            spins, log_probability = draw_first_rows(factors, self.bond, depth, keys, tick)
-            (own,), (log_divisor,) = factors[range(1)]
-            # The first row's factors, as a function of the last row's spins.
-            self._ends = list(own[np.arange(factors.columns), :, spins, np.roll(spins, -1, 1)])
+            key = streams.derive(keys[0], 2)
+            spins, log_probability = draw_first_rows(factors, self.bond, self.depth, keys, key, tick)
+            ends, log_divisor = factors.given(0, spins)
+            self._ends = list(ends)
             for group, row, log_q in zip(self.groups, spins, log_probability, strict=True):
                 self._first_rows[group] = row
                 self._log_start[group] += log_divisor - log_q
