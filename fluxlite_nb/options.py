@@ -19,6 +19,12 @@ class Enumerated(Enum):
     DEN, SPARSE, IS_PRIOR, IS_GUIDED, INDEPENDENT = (auto() for _ in range(5))
 
 
+class PathKind(Enum):
+    """The ways to a target with no score."""
+
+    AUTO, TEMPERATURE, GUIDED = "auto", "temperature", "guided"
+
+
 @dataclass(frozen=True)
 class Control:
     """What `control` means on each kind of path."""
@@ -70,10 +76,11 @@ CONTROLS = {
 class Options:
     """All that decides a run's result, besides its target and score. See `sample`.
 
-    `control`, `scheme` and `moves` are kept as they were given, for the record and for messages.
-    The code reads `steering`, `exact` and `move`.
+    `path`, `control`, `scheme` and `moves` are kept as they were given, for the record and for
+    messages. The code reads `kind`, `steering`, `exact` and `move`.
     """
 
+    path: str = "auto"
     control: Any = "auto"
     scheme: str = "exact"
     particles: int | None = None
@@ -101,6 +108,20 @@ class Options:
                 checks.count(name, size)
         if not self.steering.automatic:  # whoever names a control wants it all the way
             object.__setattr__(self, "finish", None)
+        if self.kind is PathKind.GUIDED and (named := self._annealing_options):
+            raise ValueError(f"path='guided' takes no {' or '.join(named)}: leave that out")
+
+    @cached_property
+    def kind(self) -> PathKind:
+        """An option that only annealing has asks for annealing."""
+        kind = PathKind(checks.choice("path", self.path, [kind.value for kind in PathKind]))
+        return PathKind.TEMPERATURE if kind is PathKind.AUTO and self._annealing_options else kind
+
+    @property
+    def _annealing_options(self) -> list[str]:
+        named = {"steps": self.steps, "moves": self.moves, "scheme": not self.exact}
+        named["control"] = not self.steering.automatic
+        return [name for name, value in named.items() if value]
 
     @cached_property
     def steering(self) -> Control:

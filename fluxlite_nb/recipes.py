@@ -27,7 +27,7 @@ MODEL_KEYS |= {"coupling_file", "coupling_format", "first_site"}
 SHARED_KEYS = {"chains", "moves", "budget", "rng", "seed", "device"}
 KEYS = {
     "sample": {"score", "train_beta", "control", "bases", "damping", "penalty", "scheme", "finish"}
-    | {"particles", "steps", "tolerance", "ess_threshold", "record", *SHARED_KEYS},
+    | {"path", "particles", "steps", "tolerance", "ess_threshold", "record", *SHARED_KEYS},
     "reference": {"samples", "burn_in", "thin", *SHARED_KEYS},
 }
 """What a cell of a sweep may set for each sampler, besides its model."""

@@ -45,6 +45,8 @@ def plot(result: str, against: str | None, film: bool, dpi: int, **flags: Any) -
     kind = checks.choice("the format of output", output.suffix[1:].lower() or "png", known)
     with store.claim(output, flags.pop("overwrite")) as folder:
         dataset, curves = _load(result), options.given(flags)
+        if (film and against) or ("failed" in dataset and (film or against)):
+            raise click.UsageError("--film and --against are for one result, and one at a time")
         if "failed" in dataset:
             ax = fl.plot_sweep(dataset, **curves)
         elif curves:

@@ -18,6 +18,11 @@ from .options import FILE, given
 @option("--train-beta", type=float, help="Fit a score to samples at this β, and steer it.")
 @option("--score", type=FILE, help="Steer a score from `fluxlite fit`.")
 @option(
+    "--path",
+    type=click.Choice(["auto", "temperature", "guided"]),
+    help="With no score: anneal, or reveal the lattice behind a guide.  [default: auto]",
+)
+@option(
     "--control",
     type=click.Choice(["auto", "vcg", "fkc", "heu", "pr", "pg"]),
     help="How jump rates are chosen.  [default: auto]",
@@ -44,7 +49,7 @@ from .options import FILE, given
 def sample(workers: int | None, scheduler: str | None, **flags: Any) -> int:
     """Draw weighted samples and estimate log Z.
 
-    With no score, the model is annealed from β = 0.
+    With no score, the model is annealed from β = 0, or revealed behind a guide if that is faster.
     """
     from .. import recipes
     from ..running import executors

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 DONE, FAILED, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 0, 1, 2, 3, 130
-SETTINGS = ("path", "control", "chains", "particles", "steps", "samples", "burn_in", "thin", "seed")
+SETTINGS = ["path", "bond_dimension", "control", "chains", "particles", "steps", "samples"]
+SETTINGS += ["burn_in", "thin", "seed"]
 SWEEP_COLUMNS = ("log_z", "energy_per_site", "abs_magnetization_per_site", "correlation_mse")
 
 

@@ -3,6 +3,8 @@
 import functools
 import json
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lattice import datasets
@@ -26,7 +28,7 @@ from .searching import RegionSearch
 if TYPE_CHECKING:
     from .jobs import SampleJob
 
-STARVED = "the budget leaves too small a run for the checks to be trusted"
+UNDERSIZED = "the budget leaves too small a run for the checks to be trusted"
 
 
 class Attempt(NamedTuple):
@@ -60,6 +62,7 @@ class Failure(NamedTuple):
 
     entry: dict[str, Any]
     error: float
+    path_failed: bool
     spent: float
 
 
@@ -70,7 +73,7 @@ class Attempts:
         self, job: "SampleJob", checkpoints: Checkpoints, execution: Execution, workers: Workers
     ) -> None:
         self.job, self.checkpoints, self.execution = job, checkpoints, execution
-        graph = job.route.graph_for(job.target)
+        graph = job.source.graph_for(job.target)
         self.budget = Budget(job.options.budget, graph.n_sites if graph else 1, execution.progress)
         self.planner = Planner(job.options, workers, self.budget, checkpoints)
         self.failures: list[Failure] = []
@@ -82,9 +85,14 @@ class Attempts:
     def until_one_passes(self) -> Attempt:
         """The first attempt that passes its checks, or else the strongest."""
         job, search = self.job, RegionSearch(self.planner, steered=self.job.score is not None)
-        plans = job.route.plans(job.target, self.planner)
-        if regions := search.foreseen(job.target):
-            return self._by_regions(regions)
+        route = job.source.route(job.target, self.planner)
+        if route.anneals_first and (regions := search.before_annealing(job.target)):
+            passed = self._by_regions(regions)
+        else:
+            passed = self._first_to_pass(route.plans, search)
+        return passed or self._first_to_pass(route.last_resort, search) or self._give_up()
+
+    def _first_to_pass(self, plans: Iterable[Plan], search: RegionSearch) -> Attempt | None:
         for plan in plans:
             if regions := search.instead_of(plan, len(self.failures)):
                 return self._by_regions(regions, plan.path)
@@ -101,8 +109,8 @@ class Attempts:
             del attempt  # its arrays are to make room for the next
             if regions:
                 weigh = search.free and self.budget.allows()
-                return self._by_regions(regions, plan.path) if weigh else self._give_up()
-        return self._give_up()
+                return self._by_regions(regions, plan.path) if weigh else None
+        return None
 
     def attrs(self, last: Attempt) -> dict[str, Any]:
         """What the result records of how it was reached."""
@@ -117,9 +125,10 @@ class Attempts:
         """Run `plan`, unless it is a stronger run that does not fit the machine."""
         number, execution = len(self.failures), self.execution
         try:
-            spec = self._spec(plan, self.job.options.ess_threshold, number)
+            spec = self._spec(plan, number)
             demand = self.job.gpu_demand(plan, execution.threads)
-            workers = devices.choose_workers(execution.device, execution.threads, demand)
+            device = execution.device if plan.path.packed else "cpu"
+            workers = devices.choose_workers(device, execution.threads, demand)
         except (ValueError, OSError) as error:
             if self.last is None:
                 raise
@@ -134,7 +143,7 @@ class Attempts:
         with workers:
             return self._run(plan, Runner(spec, self.checkpoints, f"{number}-", workers), execution)
 
-    def _by_regions(self, regions: Regions, replaced: Path | None = None) -> Attempt:
+    def _by_regions(self, regions: Regions, replaced: Path | None = None) -> Attempt | None:
         """Ever stronger runs of the legs. They need no executor, and are never resampled."""
         job, execution = self.job, self.execution._replace(executor=None, progress=False)
         plain = functools.partial(datasets.describe_spins, origin=job.target)
@@ -146,27 +155,29 @@ class Attempts:
             self.checkpoints.forget("pooled-")
             path = PooledPath(regions, pooled, describe, log_offset)
             plan = Plan(path, path.particles, regions=1 + regions.count)
-            spec = self._spec(plan, 0, 2**32 + number)
+            spec = self._spec(plan, 2**32 + number)
             runner = Runner(spec, self.checkpoints, "pooled-", self.planner.workers)
             if not (attempt := self._run(plan, runner, execution)).failed_checks:
                 return attempt
             self._fail(attempt)
-        return self._give_up()
+        return None
 
-    def _spec(self, plan: Plan, ess_threshold: float, number: int) -> RunSpec:
+    def _spec(self, plan: Plan, number: int) -> RunSpec:
         """The run to make of `plan`, if there is room for it."""
         job, path = self.job, plan.path
         frames = min(job.record, path.steps)
         footprint = job.footprint(plan.particles, path.steps, path.sites, frames)
-        footprint.require(self.checkpoints.output)
+        footprint._replace(memory=footprint.memory + path.memory).require(self.checkpoints.output)
         key = int(streams.derive(job.options.seed, FINAL, number))
-        return RunSpec(path, key, range(job.options.chains), plan.particles, ess_threshold, frames)
+        threshold = job.options.ess_threshold * path.resamples
+        return RunSpec(path, key, range(job.options.chains), plan.particles, threshold, frames)
 
     def _run(self, plan: Plan, runner: Runner, execution: Execution) -> Attempt:
         """The run, and its checks. Those stay on the CPU: they have too few particles for a GPU."""
         path, options = plan.path, self.job.options
         outcome = runner.run(execution.executor, execution.task_threads, execution.progress)
-        failed = convergence.failed_checks(outcome, path, options) + [STARVED] * plan.starved
+        outcome = replace(outcome, least_error=path.least_error(outcome.history))
+        failed = convergence.failed_checks(outcome, path, options) + [UNDERSIZED] * plan.undersized
         if path.model and not (failed or path.caveat):
             seed = int(streams.derive(options.seed, CHECK, runner.spec.key))
             failed = equilibrium.failed_checks(path.model, outcome, seed, self.planner.workers)
@@ -174,7 +185,9 @@ class Attempts:
 
     def _fail(self, attempt: Attempt) -> None:
         self.last = attempt
-        self._note(Failure(attempt.entry(), attempt.outcome.log_z_error, self.budget.spent))
+        outcome, spent = attempt.outcome, self.budget.spent
+        path_failed = bool(attempt.plan.path.failed_checks(outcome.history))
+        self._note(Failure(attempt.entry(), outcome.log_z_error, path_failed, spent))
 
     def _failed_before(self) -> bool:
         """Whether the next attempt failed before the job was cut. If so, it counts as made."""
@@ -184,7 +197,7 @@ class Attempts:
 
     def _note(self, failure: Failure) -> None:
         self.failures.append(failure)
-        self.planner.error, self.budget.spent = failure.error, failure.spent
+        _, self.planner.error, self.planner.path_failed, self.budget.spent = failure
         self.budget.tell(f"attempt {len(self.failures)} failed: {failure.entry['reason']}")
 
     def _give_up(self) -> Attempt:

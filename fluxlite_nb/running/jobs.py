@@ -20,7 +20,7 @@ from lattice.runtime.threads import Workers
 
 from ..controls.named import HEU, VCG
 from ..finite.chain import FiniteChain
-from ..options import Options
+from ..options import Options, PathKind
 from ..scores.base import Score, as_score
 from ..scores.patch import PatchScore
 from ..scores.training import Untrained
@@ -31,10 +31,10 @@ from ..targets.tilt import Tilt
 from .attempts import Attempts
 from .results import assemble
 
-PILOT_PARTICLES, FEWEST_PARTICLES = 256, 32  # what a run needs at least, before it is planned
+PILOT_PARTICLES, FEWEST_PARTICLES = 256, 16  # what a run needs at least, before it is planned
 MOST_EXPONENT = 1e16  # of one term of βH: beyond this, neighbouring floats differ by more than 1
 # Bytes of memory, from the peaks of real runs: a site, a particle, a step, and a step of a chain.
-GRAPH_BYTES, PARTICLE_BYTES, STEP_BYTES, HISTORY_BYTES = 100, 300, 3000, 150
+GRAPH_BYTES, PARTICLE_BYTES, STEP_BYTES, HISTORY_BYTES = 100, 300, 3000, 1200
 FRAME_BYTES = 20  # for each particle of a frame: two float64 weights and an int32 ancestor
 GPU_TABLE_BYTES = 600  # for each site or edge
 BLOCKS_A_THREAD, FULL_GPU = 16, 256  # a GPU needs so many blocks of particles to be the faster
@@ -58,9 +58,16 @@ class SampleJob(Job):
         checks.count("record", self.record, least=0)
         if isinstance(self.target, Model):
             _require_precision(self.target)
+        path = PathKind(self.options.path)
+        if self.score is not None and path is not PathKind.AUTO:
+            raise ValueError(
+                f"a score has its own path: leave out path={path.value!r}, or the score"
+            )
+        if self.score is None and self.record and path is PathKind.AUTO:  # frames along β
+            object.__setattr__(self, "options", replace(self.options, path="temperature"))
 
     @property
-    def route(self) -> Score:
+    def source(self) -> Score:
         """What supplies the path and its costs, also where there is no score."""
         return as_score(self.score)
 
@@ -75,8 +82,10 @@ class SampleJob(Job):
         return cls(target, score, Options(**arguments), record)
 
     def cpu_only(self, execution: Execution) -> str:
-        if not self.route.gpu_site_bytes:
+        if not self.source.gpu_site_bytes:
             return f"the score {self.score!r}"
+        if self.options.kind is PathKind.GUIDED:
+            return "the guided path"
         if (move := resolve(self.options.moves)) and not move.gpu_annealing:
             return f"moves={self.options.moves!r}"
         return "an executor's tasks" if execution.executor else ""
@@ -95,7 +104,7 @@ class SampleJob(Job):
         return last.trajectory.attach(run, last.outcome)
 
     def least_footprint(self) -> Footprint:
-        options, graph = self.options, self.route.graph_for(self.target)
+        options, graph = self.options, self.source.graph_for(self.target)
         particles = options.particles or FEWEST_PARTICLES
         if options.planned:
             particles = max(particles, PILOT_PARTICLES // options.chains)
@@ -106,7 +115,7 @@ class SampleJob(Job):
         """What a run of this size needs."""
         chains = self.options.chains
         size = max(LANES, chains * particles)
-        state = size * (sites * self.route.site_bytes(self.target) + PARTICLE_BYTES)
+        state = size * (sites * self.source.site_bytes(self.target) + PARTICLE_BYTES)
         history = steps * (STEP_BYTES + chains * HISTORY_BYTES)
         what = f"{chains:,} chains of {particles:,} particles on {sites:,} sites"
         what += f", for {steps:,} steps," * (history > state)
@@ -122,13 +131,13 @@ class SampleJob(Job):
     def gpu_demand(self, plan: Plan, threads: int) -> devices.Demand:
         """Of one run. Pilots stay on the CPU, so a plan is the same on every device."""
         path, size = plan.path, self.options.chains * plan.particles
-        graph, blocks = self.route.graph_for(self.target), count_blocks(size)
+        graph, blocks = self.source.graph_for(self.target), count_blocks(size)
         tables = GPU_TABLE_BYTES * max(path.sites, graph.n_edges if graph else 0)
         wide = blocks >= min(BLOCKS_A_THREAD * threads, FULL_GPU)
         return devices.Demand(
             kernels="fluxlite_nb.kernels.cuda",
             what=f"{size:,} particles of {path.sites:,} sites",
-            memory=blocks * LANES * path.sites * self.route.gpu_site_bytes + tables,
+            memory=blocks * LANES * path.sites * self.source.gpu_site_bytes + tables,
             seconds=size * path.cost * 1e-9 / threads * wide,
             rounds=path.steps,
             small_case=functools.partial(self._first_steps, path),
@@ -140,7 +149,7 @@ class SampleJob(Job):
         High noise or temperature hides much, so the job is also run whole in a few steps.
         """
         brief = replace(self.options, steps=CHECK_STEPS, particles=LANES)
-        coarse = next(self.route.plans(self.target, Planner(brief, Workers(1)))).path
+        coarse = next(self.source.plans(self.target, Planner(brief, Workers(1)))).path
         for leg in (coarse, *path.legs):
             context = RunContext(0, range(1), LANES, workers)
             *_, cloud = islice(driver.run(leg, context, threshold=1), CHECK_STEPS)

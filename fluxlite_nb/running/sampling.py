@@ -18,6 +18,7 @@ def sample(
     target: Any,
     score: Any = None,
     *,
+    path: str = "auto",
     control: Any = "auto",
     scheme: str = "exact",
     particles: int | None = None,
@@ -43,7 +44,12 @@ def sample(
     ----------
     target : lattice.Ising, lattice.Potts or Tilt
     score : optional
-        The diffusion model to steer. Without one, the target is annealed from β = 0.
+        The diffusion model to steer. Without one, the target's Hamiltonian leads the way.
+    path : {"auto", "temperature", "guided"}
+        With no score: anneal from β = 0, which gives curves along β; or reveal a two-dimensional
+        lattice or a narrow graph behind a look-ahead, in a time linear in its size. "auto" anneals
+        if that is planned to take under ten seconds, or if `steps`, `moves`, `control` or `record`
+        is given, and else takes the faster. The attribute `path` says what ran.
     control : str or control object
         How jump rates are chosen: "auto", or the paper's "vcg", "fkc", "heu", "pr" or "pg", or
         an object such as `VCG(bases=...)`.
@@ -103,6 +109,7 @@ def sample(
     (True, True)
     """
     options = Options(
+        path=path,
         control=control,
         scheme=scheme,
         particles=particles,

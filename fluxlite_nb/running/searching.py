@@ -11,6 +11,7 @@ from lattice.regions.weighing import Goal
 from lattice.runtime import streams
 from lattice.runtime.budget import EXTENSIBLE_MARGIN
 
+from ..options import PathKind
 from ..paths.temperature.tuner import STEPS
 from ..smc.outcome import Outcome
 from ..smc.planning import SEARCH, Plan, Planner
@@ -26,6 +27,7 @@ class RegionSearch:
         options = planner.options
         self.options, self.steered = options, steered
         self.free = options.planned and (not steered or bool(options.finish and not options.steps))
+        self.free &= options.kind is not PathKind.GUIDED
         """Whether the options leave the choice of a path to the planner."""
         error, steps = EXTENSIBLE_MARGIN * options.tolerance, options.steps or STEPS
         goal = Goal(
@@ -49,8 +51,6 @@ class RegionSearch:
         if regions and regions.count and (regions.capped or not regions.failed_check):
             return regions
         return None
-
-    foreseen = before_annealing
 
     def instead_of(self, plan: Plan, failures: int) -> Regions | None:
         """For a model that is proving hard, if a small share of the work of `plan` finds any.
@@ -77,7 +77,7 @@ class RegionSearch:
         path, model = plan.path, plan.path.model
         if model is None or path.caveat or not search.may_hide_regions(model):
             return None
-        if plan.starved or (failed_checks and not self.free):
+        if plan.undersized or (failed_checks and not self.free):
             return None
         spins, log_z = (
             outcome.values.reshape(outcome.weight.size, -1),
@@ -88,7 +88,7 @@ class RegionSearch:
             return None
         # A run that has failed anyway goes on to a stronger one, if cooling can find them all.
         if regions.gap or (regions.confirmed and (regions.count or not failed_checks)):
-            advice = "" if self.free else ": leave control, finish and steps to the planner"
+            advice = "" if self.free else ": leave path, control, finish and steps to the planner"
             failed_checks.append(MISSED + advice)
             return regions
         if regions.short_of_budget:

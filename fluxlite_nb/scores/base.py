@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from lattice.graphs import Graph
 
-from ..smc.planning import Plan, Planner
+from ..smc.planning import Plan, Planner, Route
 
 
 class Score(ABC):
@@ -23,6 +23,10 @@ class Score(ABC):
     @abstractmethod
     def plans(self, target: Any, planner: Planner) -> Iterator[Plan]:
         """Ever stronger runs towards `target`. A target that cannot work is refused here."""
+
+    def route(self, target: Any, planner: Planner) -> Route:
+        """Its `plans`, unless it has a choice of paths."""
+        return Route(self.plans(target, planner))
 
     @abstractmethod
     def site_bytes(self, target: Any) -> int:
@@ -46,6 +50,11 @@ class NoScore(Score):
         from ..paths.temperature.plan import plan_temperature
 
         return plan_temperature(target, planner)
+
+    def route(self, target: Any, planner: Planner) -> Route:
+        from ..paths.choosing import Choice
+
+        return Choice(target, planner.options).route(planner)
 
     def site_bytes(self, target: Any) -> int:
         return 3

@@ -31,6 +31,8 @@ class Outcome:
     origin: NDArray[np.intp]
     history: Mapping[str, NDArray[Any]]
     """[chain, step, ...] for each diagnostic."""
+    least_error: float = 0.0
+    """Of log Z, by the path's own account."""
 
     @classmethod
     def of(cls, path: Path, context: RunContext, last: Cloud, diagnostics: list[Any]) -> "Outcome":
@@ -63,7 +65,11 @@ class Outcome:
 
     @cached_property
     def log_z_error(self) -> float:
-        """One standard error: between chains, or between the families of a lone chain."""
+        """One standard error."""
+        return float(np.maximum(self._sampling_error(), self.least_error))
+
+    def _sampling_error(self) -> float:
+        """Between chains, or between the families of a lone chain."""
         chains = len(self.chain_log_z)
         if "family_variance" in self.history:
             return _selection_error(self)

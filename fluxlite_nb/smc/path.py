@@ -108,6 +108,9 @@ class Path(ABC):
     """By how much its log Z exceeds that of `model`."""
     packed: tuple[str, ...] = ()
     """The arrays of its state that are [block, site, lane], and live on the workers' device."""
+    resamples: bool = True
+    memory: int = 0
+    """The bytes that it needs besides its particles."""
     thread_safe: bool = False
     """Whether two threads may advance different chains at once. A user's function may forbid it."""
     cost: float = 0.0
@@ -141,6 +144,10 @@ class Path(ABC):
     def failed_checks(self, history: Mapping[str, NDArray[Any]]) -> list[str]:
         """Reasons of its own to distrust a run, from the history [chain, step, ...]."""
         return []
+
+    def least_error(self, history: Mapping[str, NDArray[Any]]) -> float:
+        """A floor under the error of log Z, for what all chains may lack."""
+        return 0.0
 
     @abstractmethod
     def values(self, state: State, context: RunContext) -> NDArray[Any]:

@@ -4,13 +4,13 @@ budget. A path takes part through a `Forecast`."""
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import NamedTuple, Self, TypeVar
 
 from lattice.runtime import streams
-from lattice.runtime.budget import GROWTH, LEAST_GROWTH, MARGIN, PILOT_SHARE, Budget
+from lattice.runtime.budget import GROWTH, LEAST_GROWTH, MARGIN, PILOT_SHARE, Budget, growth
 from lattice.runtime.checkpointing import Checkpoints
 from lattice.runtime.progress import progress_bar
 from lattice.runtime.threads import Workers
@@ -21,7 +21,7 @@ from .outcome import Outcome, collect
 from .path import Path, RunContext
 
 FINAL, PILOT, CHECK, SEARCH = range(4)  # the labels of a job's random streams
-TRUSTED = 32  # particles a chain. Starved runs of 8 have passed their checks and been wrong
+TRUSTED = 32  # particles a chain. Undersized runs of 8 have passed their checks and been wrong
 MOST_SITES, PARTICLE_SITES = 2**28, 1000
 """Planned particles hold so many sites at most, with each one's bookkeeping counted as sites."""
 
@@ -48,12 +48,22 @@ class Plan(NamedTuple):
     work: float = 0.0
     """What it takes from the budget: nothing, if the planner did not choose its size."""
     summary: str = ""
-    starved: bool = False
+    undersized: bool = False
     """Whether a given budget has left it too small for the checks to be trusted."""
     regions: int = 1
     """How many it weighs apart."""
     tentative: bool = False
     """Whether it only shows what the pilots foresee so far, and is not to be run."""
+
+
+class Route(NamedTuple):
+    """All the runs that a job may make."""
+
+    plans: Iterator[Plan]
+    anneals_first: bool = True
+    """False if the first plans are of a path that hysteresis cannot harm."""
+    last_resort: Iterable[Plan] = ()
+    """For when those, and any regions that were weighed apart, have all failed."""
 
 
 class Forecast(ABC):
@@ -87,6 +97,14 @@ class Forecast(ABC):
     def cost(self, length: int) -> float:
         """Of one particle."""
         return self.start_cost + self.step_cost * length
+
+    def describe(self, length: int) -> str:
+        """For the log, after the number of particles."""
+        return f"× {length:,} {self.unit}"
+
+    def grows_in_length(self, path_failed: bool) -> bool:
+        """Whether it does after a failed run, given whether the path's own checks had failed."""
+        return True
 
     def variance(self, length: int) -> float:
         """N·Var log Z for N particles, which does not grow with `length`; 0 if it is unknown."""
@@ -129,6 +147,8 @@ class Planner:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     error: float = field(default=math.nan, init=False)
     """Of log Z in the last run, which whoever made that run reports here. NaN before any."""
+    path_failed: bool = field(default=False, init=False)
+    """Whether that run failed the checks of its own path."""
     pilots: int = field(default=0, init=False)
 
     def plans(self, forecast: Forecast) -> Iterator[Plan]:
@@ -144,8 +164,8 @@ class Planner:
             if self._gives_way(forecast, size, last):
                 return
             plan = self._plan(forecast, size, last)
-            # A starved run is better than none, but not better than one that another path has made.
-            if not size.outgrows(last) or (plan.starved and not math.isnan(self.error)):
+            # An undersized run is better than none, but not better than one that another path has made.
+            if not size.outgrows(last) or (plan.undersized and not math.isnan(self.error)):
                 budget.run_out()
                 return
             yield plan
@@ -214,12 +234,11 @@ class Planner:
         """The size after a run of the `last` has failed. That run is its pilot.
 
         Only its error is used. Its samples may lag or have missed a region, and are dropped.
-        The error of a failed run is rough, so it can at most save one attempt.
         """
-        excess = (self.error / (MARGIN * self.options.tolerance)) ** 2
-        factor = min(max(excess, GROWTH), GROWTH**2) if math.isfinite(excess) else GROWTH
+        factor = growth(self.error, MARGIN * self.options.tolerance)
+        lengthening = forecast.lengthening * forecast.grows_in_length(self.path_failed)
         room = self.options.particles or max(int(self._room(forecast)), last.particles)
-        longer = max(factor**forecast.lengthening, factor * last.particles / room)
+        longer = max(factor**lengthening, factor * last.particles / room)
         length = _first(forecast.lengths, lambda length: length >= longer * last.length)
         particles = round(factor * last.particles * last.length / length)
         return Size(length, min(max(particles, last.particles), room))
@@ -248,13 +267,13 @@ class Planner:
 
     def _plan(self, forecast: Forecast, size: Size, last: Size) -> Plan:
         chains, (length, particles) = self.options.chains, size
-        summary = f"{chains} chains of {particles:,} particles × {length:,} {forecast.unit}"
+        summary = f"{chains} chains of {particles:,} particles {forecast.describe(length)}"
         if variance := forecast.variance(length):
             summary += f", for an error of {math.sqrt(variance / chains / particles):.2g}"
         if size != self._wanted(forecast, last):
             summary += ", as the budget affords no more"
-        starved = self.budget.given and not self._trusted(forecast, size)
-        return Plan(forecast.path(size), particles, self._work(forecast, size), summary, starved)
+        undersized = self.budget.given and not self._trusted(forecast, size)
+        return Plan(forecast.path(size), particles, self._work(forecast, size), summary, undersized)
 
     def _trusted(self, forecast: Forecast, size: Size) -> bool:
         """Whether the errors of such a run hold. One that lacks its pilot needs more particles."""

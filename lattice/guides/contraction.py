@@ -94,13 +94,25 @@ def _advance(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work:
     for beside in range(q):
         for t in range(q):
             for right in range(q):
-                _mix(factor[t, beside, :, right], work.terms, t * n, right * bond, n, bond, work.stacked)
-        factorise(work.stacked, False, work.unused, out[beside * n : (beside + 1) * n], work.squares)
+                _mix(
+                    factor[t, beside, :, right],
+                    work.terms,
+                    t * n,
+                    right * bond,
+                    n,
+                    bond,
+                    work.stacked,
+                )
+        factorise(
+            work.stacked, False, work.unused, out[beside * n : (beside + 1) * n], work.squares
+        )
     normalise(out)
 
 
 @subroutine
-def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace) -> float:
+def _truncate(
+    metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work: Workspace
+) -> float:
     """Make `out` the column's new tensor, with orthonormal rows, and carry the rest to the left."""
     (n, bond), q = work.basis.shape, len(factor)
     for right in range(q):
@@ -110,7 +122,15 @@ def _truncate(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work
     for t in range(q):
         for s in range(q):
             for beside in range(q):
-                _mix(factor[t, beside, s], work.terms, s * bond, beside * bond, bond, bond, work.joined)
+                _mix(
+                    factor[t, beside, s],
+                    work.terms,
+                    s * bond,
+                    beside * bond,
+                    bond,
+                    bond,
+                    work.joined,
+                )
         own = slice(t * bond, (t + 1) * bond)
         multiply(metric[t * n : (t + 1) * n], work.joined, work.weighed)
         before, after = factorise(work.weighed, True, work.unused, work.leading, work.squares)
@@ -140,7 +160,9 @@ def _close(metric: Matrix, t: int, first: Matrix, work: Workspace) -> None:
 
 
 @borrowing_formula
-def _mix(weights: Matrix, terms: Tensors, top: int, left: int, rows: int, cols: int, out: Matrix) -> None:
+def _mix(
+    weights: Matrix, terms: Tensors, top: int, left: int, rows: int, cols: int, out: Matrix
+) -> None:
     """In one block of so many `rows` and `cols`, make `out` = Σ weights[s]·terms[s]."""
     for j in range(left, left + cols, WIDTH):
         one, other = terms[0], terms[1]

@@ -122,7 +122,9 @@ def draw_row(
 
 
 @subroutine
-def _look_up(factor: Tensors, above: NDArray[np.int8], beside: NDArray[np.int8], out: Matrix) -> None:
+def _look_up(
+    factor: Tensors, above: NDArray[np.int8], beside: NDArray[np.int8], out: Matrix
+) -> None:
     q = len(factor)
     for p in range(len(above)):
         own = factor[np.uint8(above[p]), np.uint8(beside[p])]
@@ -168,13 +170,25 @@ def _draw_first(keys: NDArray[np.uint64], work: Workspace) -> None:
         put(work.lanes, SCALE, p, splat(1))
         for a in range(n):
             for k in range(span // particles):
-                put(work.left, a, k * particles + p, np.where(drawn == a // bond, splat(a % bond == k), 0))
+                put(
+                    work.left,
+                    a,
+                    k * particles + p,
+                    np.where(drawn == a // bond, splat(a % bond == k), 0),
+                )
 
 
 @subroutine
-def _draw_next(factor: Matrix, sums: Matrix, keys: NDArray[np.uint64], column: int, work: Workspace) -> None:
+def _draw_next(
+    factor: Matrix, sums: Matrix, keys: NDArray[np.uint64], column: int, work: Workspace
+) -> None:
     """Draw the spin to the right of the current one. Past the last column, that is the first."""
-    (n, span), (q, particles), lanes, moved = work.left.shape, work.odds.shape, work.lanes, work.moved
+    (n, span), (q, particles), lanes, moved = (
+        work.left.shape,
+        work.odds.shape,
+        work.lanes,
+        work.moved,
+    )
     bond = n // q
     for p in range(0, particles, WIDTH):
         first, current = get(lanes, FIRST, p), get(lanes, CURRENT, p)

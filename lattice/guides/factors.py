@@ -29,7 +29,9 @@ class Terms(NamedTuple):
         coupling = np.append(np.broadcast_to(model.beta * model.agreement, graph.n_edges), 0)
         field = np.empty((graph.n_sites + 1, states))
         field[:-1], field[-1] = model.beta * model.field_table, FORBIDDEN * (np.arange(states) > 0)
-        passed = messages(side, coupling, field, rounds) if np.ptp(field[:-1], axis=1).any() else None
+        passed = (
+            messages(side, coupling, field, rounds) if np.ptp(field[:-1], axis=1).any() else None
+        )
         return cls(coupling, field, model.beta * model.offset, passed)
 
 
@@ -80,4 +82,6 @@ class Factors:
             field += end[np.roll(side.edges[DIAGONAL, rows - 1], 1, 1)]
             field -= start[side.edges[DIAGONAL, rows]]
         share = ((rows + 1) % self.rows > 0) | side.wraps
-        return 0.5 * share[:, None] * terms.coupling[side.edges[ACROSS, rows]], 0.5 * share[:, None, None] * field
+        return 0.5 * share[:, None] * terms.coupling[side.edges[ACROSS, rows]], 0.5 * share[
+            :, None, None
+        ] * field

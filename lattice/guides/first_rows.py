@@ -6,69 +6,78 @@ cold glass may then have to hold a domain wall that a cylinder would not. So whe
 are needed, they come from a mixture with their laws given a few draws of the opposite row.
 """
 
+import functools
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
-from ..resampling import Floats
+from ..resampling import Floats, normalise
 from ..runtime import streams
 from .contraction import Tensors
 from .factors import Factors
 from .guide import Guide, Tick
 from .matrices import TINY
 
-import os
-KEPT = int(os.environ.get("HALF", 8))
-ROWS_PER_LAW, MOST_LAWS = int(os.environ.get("RPL", 4)), 8
-
 Keys = NDArray[np.uint64]
 Rows = NDArray[np.int8]
 
+# On 32×32 tori at β = 2, one law for four first rows cost half as much again, and divided the
+# weights' variance by 2 to 5; at the critical point, by 20. One for twelve did half as well.
+ROWS_PER_LAW, MOST_LAWS = 4, 8
+KEPT_BOND = 8  # of each guide in the product. 4 raised the weights' spread by up to a half
+LAW_BYTES = 2**28
 
-def conditional_laws(rows: int, depth: int, count: int) -> int:
-    """How many join the mixture for `count` first rows, on a torus of so many `rows`."""
-    return min(count // ROWS_PER_LAW, MOST_LAWS) * (count > ROWS_PER_LAW and rows // 2 <= depth)
+
+def conditional_laws(first_rows: int) -> int:
+    """How many laws pay for so many `first_rows`. The fewest get none: most tori need no more."""
+    return min(first_rows // ROWS_PER_LAW, MOST_LAWS) * (first_rows > ROWS_PER_LAW)
+
+
+def kept_bond(states: int, columns: int) -> int:
+    """The bond dimension of each guide in a law, whose sums grow as its fourth power."""
+    return max(min(int((LAW_BYTES / (8 * columns * states**2)) ** 0.25), KEPT_BOND), 2)
 
 
 def draw_first_rows(
-    factors: Factors, bond: int, depth: int, keys: Keys, key: Any, tick: Tick
+    factors: Factors, bond: int, depth: int, keys: Keys, opposite_keys: Keys, tick: Tick
 ) -> tuple[Rows, Floats]:
     """Spins [key, column] of row 0, and the log of their probability.
 
-    Guides look at most `depth` rows ahead. The mixture follows from one `key`.
+    Free ends lie at most `depth` rows away. Each of the `opposite_keys` adds a law to the mixture.
     """
-    rows, q, half = factors.rows, factors.states, factors.rows // 2
-    laws = [_free_law(factors, bond, depth, tick)]
-    if count := conditional_laws(rows, depth, len(keys)):
-        opposite = Factors(factors.terms, factors.side.shifted(half, 0))
-        given = _free_law(opposite, bond, depth, tick).draw(streams.derive(key, np.arange(count)))
-        laws += [_law_given(factors, bond, row, tick) for row in given]
+    q, pairs = factors.states, [_free_ends(factors, bond, depth, tick)]
+    if len(opposite_keys):
+        opposite = Factors(factors.terms, factors.side.shifted(factors.rows // 2, 0))
+        given = RowLaw(*_free_ends(opposite, bond, depth, tick)).draw(opposite_keys)
+        pairs += [_fixed_ends(factors, bond, row, tick) for row in given]
+    law = functools.lru_cache(1)(lambda number: RowLaw(*pairs[number]))  # one in memory at a time
     # With no field, each law stands also for its copies with the states relabelled in turn.
     shifts = np.arange(q if factors.terms.messages is None else 1, dtype=np.int8)
-    law_of, shift_of = np.divmod(streams.derive(keys, 0) % (len(laws) * len(shifts)), len(shifts))
+    law_of, shift_of = np.divmod(streams.derive(keys, 0) % (len(pairs) * len(shifts)), len(shifts))
     spins = np.empty((len(keys), factors.columns), np.int8)
-    for number in np.unique(law_of):
-        spins[law_of == number] = laws[number].draw(streams.derive(keys[law_of == number], 1))
+    for number in np.unique(law_of).tolist():
+        spins[law_of == number] = law(number).draw(streams.derive(keys[law_of == number], 1))
     spins = (spins + shifts[shift_of, None]) % q
     copies = ((spins - shifts[:, None, None]) % q).reshape(-1, factors.columns)
-    logs = np.reshape([law.log_probability(copies) for law in laws], (-1, len(keys)))
-    return spins, logsumexp(logs, axis=0) - math.log(len(logs))
+    logs = np.concatenate([law(number).log_probability(copies) for number in range(len(pairs))])
+    by_row = np.ascontiguousarray(logs.reshape(-1, len(keys)).T)
+    return spins, normalise(by_row)[1] - math.log(by_row.shape[1])
 
 
-def _free_law(factors: Factors, bond: int, depth: int, tick: Tick) -> "RowLaw":
+def _free_ends(factors: Factors, bond: int, depth: int, tick: Tick) -> list[Tensors]:
+    """The states of row 0 from below and from above."""
     free_end = np.ones((factors.columns, factors.states, factors.states))
     last = min(factors.rows // 2, depth)
-    return RowLaw(*(_look_ahead(own, last, free_end, bond, tick) for own in _both_ways(factors)))
+    return [_look_ahead(own, last, free_end, bond, tick) for own in _both_ways(factors)]
 
 
-def _law_given(factors: Factors, bond: int, opposite: Rows, tick: Tick) -> "RowLaw":
+def _fixed_ends(factors: Factors, bond: int, opposite: Rows, tick: Tick) -> list[Tensors]:
+    """The same, given the spins of the `opposite` row."""
     half, (down, up) = factors.rows // 2, _both_ways(factors)
     views = (down, half, opposite), (up, factors.rows - half, opposite[::-1])
     ends = ((own, row - 1, own.given(row, spins[None])[0][0]) for own, row, spins in views)
-    return RowLaw(*(_look_ahead(*end, bond, tick) for end in ends))
+    return [_look_ahead(*end, bond, tick) for end in ends]
 
 
 def _both_ways(factors: Factors) -> tuple[Factors, Factors]:
@@ -79,7 +88,8 @@ def _look_ahead(factors: Factors, last: int, end: Floats, bond: int, tick: Tick)
     """The state [column, s, s', a, b] of row 0, from the product state `end` on the `last` row."""
     state = Guide(factors, range(last + 1), end, bond, math.isqrt(last + 1), tick).state(0, tick)
     blocks = state.reshape(factors.columns, factors.states, bond, factors.states, bond)
-    return blocks.swapaxes(2, 3)[..., :KEPT, :KEPT].copy()
+    kept = kept_bond(factors.states, factors.columns)  # directions come in order of their weight
+    return blocks.swapaxes(2, 3)[..., :kept, :kept].copy()
 
 
 class RowLaw:
@@ -102,7 +112,9 @@ class RowLaw:
 
     def draw(self, keys: Keys) -> Rows:
         spins = np.empty((len(keys), len(self.tensors)), np.int8)
-        self._walk(spins, streams.uniforms(streams.derive(keys, np.arange(spins.shape[1])[:, None])))
+        self._walk(
+            spins, streams.uniforms(streams.derive(keys, np.arange(spins.shape[1])[:, None]))
+        )
         return spins
 
     def log_probability(self, spins: Rows) -> Floats:

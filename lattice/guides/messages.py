@@ -32,7 +32,12 @@ def messages(side: Side, coupling: Floats, field: Floats, rounds: int) -> Floats
 
 @kernel
 def _pass_messages(
-    incident: NDArray[np.int32], coupling: Floats, field: Floats, share: float, rounds: int, into: Floats
+    incident: NDArray[np.int32],
+    coupling: Floats,
+    field: Floats,
+    share: float,
+    rounds: int,
+    into: Floats,
 ) -> None:
     """Sweep forwards and back. Each line of edges through a site has a `share` of its belief."""
     sites, states = field.shape

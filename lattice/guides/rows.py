@@ -1,7 +1,6 @@
 """Reveal a lattice row by row from one side, with exact weights."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,42 +8,33 @@ from numpy.typing import NDArray
 from ..resampling import Floats
 from ..runtime import streams
 from ..runtime.threads import Workers
+from .design import Design
 from .draws import Batches
 from .factors import Factors
 from .first_rows import draw_first_rows
 from .guide import Guide, Tick, band_of
-from .sides import Side
 
 FIRST_ROW = 2**32  # labels the random stream of a first row, beside those of the rows
-LEAST_DEPTH = 32
-
-
-def stretches(side: Side, bond: int) -> tuple[list[range], int]:
-    """The rows that each guide serves, and how many more rows it looks past them.
-
-    An open lattice needs one. On rings a guide degrades when it gets much deeper than it is wide,
-    as domain walls that wind round fill its bonds. So it starts afresh from a free end, and only a
-    larger `bond` dimension is trusted to look further.
-    """
-    (rows, columns), first = side.sites.shape, int(side.wraps)
-    depth = max(int(columns*float(__import__("os").environ.get("DEP",1))), LEAST_DEPTH) * max(bond, 16) // 16 if side.ring else rows
-    stops = range(rows, first, -depth)[::-1]
-    return [range(*ends) for ends in pairwise([first, *stops])], depth
 
 
 class RowSampler:
-    """Particles with these `keys`, revealed behind guides of one `bond` dimension.
+    """Particles with these `keys`, revealed from the side that the `factors` are laid out for.
 
     On a torus, each of the `groups` of particles has a first row, and behind it a last guide of
-    its own. All other guides are shared.
+    its own. All other guides are shared. For the `opposite_keys`, see `draw_first_rows`.
     """
 
     def __init__(
-        self, factors: Factors, bond: int, keys: NDArray[np.uint64], groups: list[slice]
+        self,
+        design: Design,
+        factors: Factors,
+        keys: NDArray[np.uint64],
+        groups: list[slice],
+        opposite_keys: NDArray[np.uint64],
     ) -> None:
-        self.factors, self.bond, self.keys = factors, bond, keys
-        self.groups = groups if factors.side.wraps else [slice(0, len(keys))]
-        self.stretches, self.depth = stretches(factors.side, bond)
+        self.factors, self.bond, self.keys = factors, design.bond, keys
+        self.groups, self.opposite_keys = groups, opposite_keys
+        self.stretches, self.depth = design.stretches(factors.side), design.depth(factors.side)
         self.discarded = 0.0
         """The largest share of a state's squared norm that any truncation has dropped."""
         self._free_end = np.ones((factors.columns, factors.states, factors.states))
@@ -59,8 +49,9 @@ class RowSampler:
         factors = self.factors
         if factors.side.wraps:
             keys = streams.derive(self.keys[[group.start for group in self.groups]], FIRST_ROW)
-            key = streams.derive(keys[0], 2)
-            spins, log_probability = draw_first_rows(factors, self.bond, self.depth, keys, key, tick)
+            spins, log_probability = draw_first_rows(
+                factors, self.bond, self.depth, keys, self.opposite_keys, tick
+            )
             ends, log_divisor = factors.given(0, spins)
             self._ends = list(ends)
             for group, row, log_q in zip(self.groups, spins, log_probability, strict=True):

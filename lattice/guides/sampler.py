@@ -1,5 +1,6 @@
 """Weighted samples of a two-dimensional lattice, from guides on several of its sides."""
 
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -9,62 +10,74 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models import Model
 from ..resampling import Floats
+from ..runtime import streams
 from ..runtime.threads import SITES_PER_THREAD, Workers
+from . import checks
+from .design import GROUP, Design
 from .factors import Factors, Terms
 from .guide import Tick
 from .rows import RowSampler
-from .sides import Side
+from .softening import softened
 
+DRAWS, OPPOSITE_ROWS = range(2)  # the labels of random streams
+STRONGEST = 12.0  # β·|K| round a frustrated loop: three such bonds span the e³⁶ of a float64
 HIDDEN = -1  # a spin that has not been revealed
 ROUNDS_PER_BOND = 8  # of messages. 20 rounds in all served random fields on 64×64 at β = 1 to 5
 
 
 class Sampler:
-    """Particles with these `keys`, each revealed from the view of `side` that `sides` numbers.
+    """Some chains of so many `particles`, out of the `chains` of a run with this `key`.
 
-    On a torus, particles with one of the `first_rows` labels share their first row. Particles with
-    equal labels, and those with equal `sides`, lie next to each other.
+    A chain's samples do not depend on which others are drawn with it. Arrays over particles list
+    one chain after another.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        side: Side,
-        bond: int,
-        keys: NDArray[np.uint64],
-        sides: NDArray[np.intp],
-        first_rows: NDArray[np.intp],
-    ) -> None:
-        self.model, self.parts = model, _runs(sides)
-        terms = Terms.of(model, side, ROUNDS_PER_BOND * bond)
+    def __init__(self, design: Design, key: int, chains: int, particles: int, own: range) -> None:
+        self.design, self.model, self.shape = design, design.model, (len(own), particles)
+        self.sides, self.first_rows = (
+            design.sides_of(chains)[own],
+            design.first_rows_of(chains, particles),
+        )
+        keys = streams.derive(key, DRAWS, np.array(own)[:, None], np.arange(particles)).ravel()
+        sides = self.sides.repeat(particles)
+        first_rows = (np.arange(len(own))[:, None] * particles + self.first_rows).ravel()
+        laws = np.arange(design.conditional_laws(chains, particles))
+        terms = Terms.of(design.softened or self.model, design.side, ROUNDS_PER_BOND * design.bond)
+        self.parts = _runs(sides)
         self.samplers = [
             RowSampler(
-                Factors(terms, side.other(sides[part.start])),
-                bond,
+                design,
+                Factors(terms, design.side.other(sides[part.start])),
                 keys[part],
-                _runs(first_rows[part]),
+                _runs(first_rows[part] * design.side.wraps),
+                streams.derive(key, OPPOSITE_ROWS, sides[part.start], laws),
             )
             for part in self.parts
         ]
-        self.shape = len(keys), side.sites.size
 
-    def hidden(self) -> NDArray[np.int8]:
-        """Spins [particle, place] with none revealed. Each side has its places row by row."""
-        return np.full(self.shape, HIDDEN, np.int8)
+    def hidden(self) -> tuple[NDArray[np.int8], Floats]:
+        """Spins [particle, place] with none revealed, and two rows that sum to their log-weights.
+
+        Each side has its places row by row.
+        """
+        count = math.prod(self.shape)
+        return np.full((count, self.design.side.sites.size), HIDDEN, np.int8), np.zeros((2, count))
 
     def prepare(self, workers: Workers, tick: Tick) -> None:
         """Do all that comes before the first draw."""
         self._on_each_side(lambda _, sampler, *rest: sampler.prepare(*rest), workers, tick)
 
     def reveal(
-        self, spins: NDArray[np.int8], step: int, steps: int, logs: Floats, workers: Workers
+        self,
+        spins: NDArray[np.int8],
+        logs: Floats,
+        step: int,
+        steps: int,
+        workers: Workers,
+        tick: Tick,
     ) -> None:
-        """Draw one of so many shares of the rows. The two rows of `logs` sum to the log-weights.
-
-        They start at 0, and after the last step they are exact.
-        """
+        """Draw one of so many shares of the rows. After the last, the weights are exact."""
 
         def reveal(part: slice, sampler: RowSampler, workers: Workers, tick: Tick) -> None:
             shape = sampler.factors.side.sites.shape
@@ -72,7 +85,11 @@ class Sampler:
                 found = sampler.reveal(spins[part].reshape(-1, *shape), rows, workers, tick)
                 logs[:, part] = logs[0, part] + found[0], found[1]
 
-        self._on_each_side(reveal, workers, lambda: None)
+        self._on_each_side(reveal, workers, tick)
+        logs[~(logs < np.inf)] = -np.inf  # a guide that has run out of range gives no weight
+        if (softened := self.design.softened) and step == steps - 1:
+            values = self.values(spins)
+            logs[0] += self.model.beta * (softened.energy(values) - self.model.energy(values))
 
     def values(self, spins: NDArray[np.int8]) -> NDArray[Any]:
         """`spins` as [particle, site] in the model's values. A hidden one is 0, or −1 if 0 is one."""
@@ -86,10 +103,21 @@ class Sampler:
                 meaning.take(own.take(places[:-1]), out=out, mode="wrap")
         return values
 
-    def discarded(self) -> Floats:
-        """For each particle, the most that a truncation of its guides has dropped so far."""
-        sizes = [part.stop - part.start for part in self.parts]
-        return np.repeat([sampler.discarded for sampler in self.samplers], sizes)
+    def findings(self, log_weight: Floats) -> dict[str, NDArray[Any]]:
+        """For each chain, what `checks.Evidence` holds beside log Z, as far as it is known."""
+        discarded = np.array([sampler.discarded for sampler in self.samplers])
+        return {
+            "side": self.sides,
+            "spread": checks.spread(log_weight.reshape(self.shape), self.first_rows),
+            "discarded": discarded[self.sides - self.sides[0]],
+        }
+
+    def draw(self, workers: Workers, tick: Tick) -> tuple[NDArray[Any], Floats]:
+        """All the way at once: the samples [particle, site] and their log-weights."""
+        spins, logs = self.hidden()
+        self.prepare(workers, tick)
+        self.reveal(spins, logs, 0, 1, workers, tick)
+        return self.values(spins), logs.sum(axis=0)
 
     def _on_each_side(self, work: Callable[..., None], workers: Workers, tick: Tick) -> None:
         """Share the threads between the sides. After Ctrl-C or an error, all stop within a row."""
@@ -102,13 +130,28 @@ class Sampler:
 
         def some(first: int, last: int) -> None:
             with Workers(threads) as own:
-                for part, sampler in zip(self.parts[first:last], self.samplers[first:], strict=False):
+                for part, sampler in zip(
+                    self.parts[first:last], self.samplers[first:], strict=False
+                ):
                     work(part, sampler, own, guarded_tick)
 
         try:
             workers.launch(some, len(self.parts), SITES_PER_THREAD)
         finally:
             stopped.set()
+
+
+def with_best_model(design: Design, key: int, workers: Workers) -> Design:
+    """`design`, with guides of the softened model if a few samples of it have the higher weights."""
+    if (softer := softened(design.model, STRONGEST)) is design.model:
+        return design
+
+    def typical_log_weight(rival: Design) -> float:
+        return float(
+            np.median(Sampler(rival, key, 2, GROUP, range(2)).draw(workers, lambda: None)[1])
+        )
+
+    return max(design._replace(softened=softer), design, key=typical_log_weight)
 
 
 def _runs(labels: NDArray[np.intp]) -> list[slice]:

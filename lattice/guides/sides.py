@@ -48,7 +48,9 @@ class Side(NamedTuple):
     def turned(self) -> Self:
         """By half a turn. On a torus, the first row stays the first."""
         edges = self.arriving()[:, ::-1, ::-1]
-        side = self._replace(sites=self.sites[::-1, ::-1], edges=edges, backwards=not self.backwards)
+        side = self._replace(
+            sites=self.sites[::-1, ::-1], edges=edges, backwards=not self.backwards
+        )
         return side.shifted(-1, 0)
 
     def shifted(self, rows: int, columns: int) -> Self:

@@ -9,14 +9,16 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import checks
-from .blocks import aligned, copy_particles
+from .blocks import LANES, aligned, copy_particles
 from .jit import Function
+
+Made = TypeVar("Made")
 
 SITES_PER_THREAD = 40_000  # less work than this costs more to hand over than to do
 
@@ -86,9 +88,16 @@ class Workers:
             held = self._buffers[name] = self.empty(shape, dtype)
         return held
 
+    def kept(self, name: Any, version: Any, make: Callable[[], Made]) -> Made:
+        """What `make` gives, which is kept under `name` until another `version` is asked for."""
+        if self._buffers.get(name, (None,))[0] != version:
+            self._buffers.pop(name, None)  # first, as both may not fit in memory
+            self._buffers[name] = version, make()
+        return self._buffers[name][1]
+
     def take(self, packed: NDArray[Any], ancestors: NDArray[np.intp]) -> None:
         """Make particle i of `packed` a copy of `ancestors[i]`. Each ancestor is its own."""
-        self.launch(copy_particles, packed.shape[1], len(ancestors) // 16, packed, ancestors)
+        self.launch(copy_particles, packed.shape[1], len(ancestors) // LANES, packed, ancestors)
 
     def put(self, array: NDArray[Any]) -> NDArray[Any]:
         """`array` on this device. `blocks.on_host` brings it back."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from lattice.models import Model
 from lattice.moves import Metropolis, SwendsenWang
@@ -16,7 +15,7 @@ from .tuner import SEGMENTS, ScheduleTuner
 
 
 def plan_temperature(
-    model: Any, planner: Planner, start: Start | None = None, start_cost: float = 0.0
+    model: Model, planner: Planner, start: Start | None = None, start_cost: float = 0.0
 ) -> Iterator[Plan]:
     """Runs that anneal to `model` from β = 0, or from a `start` that costs so much a particle."""
     tuner = _first_guess(model, planner.options, start)  # refuses at once
@@ -37,13 +36,9 @@ def _plans(best: ScheduleTuner, planner: Planner) -> Iterator[Plan]:
     yield from planner.plans(best)
 
 
-def _first_guess(model: Any, options: Options, start: Start | None) -> ScheduleTuner:
+def _first_guess(model: Model, options: Options, start: Start | None) -> ScheduleTuner:
     """What the options ask for, before any pilot."""
     control = options.steering
-    if not isinstance(model, Model):
-        raise TypeError(
-            f"with no score, target must be a lattice.Ising or lattice.Potts, got {model!r}"
-        )
     if control.needs_score:
         raise ValueError(
             f"control={options.control!r} needs a score: give one, or use 'auto', 'vcg' or 'pr'"

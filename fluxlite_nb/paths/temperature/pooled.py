@@ -22,7 +22,7 @@ UNDERFLOW = 1000.0  # a log-weight so far below its chain's is a weight of 0, bu
 class PooledPath(Path):
     """Presents the legs' particles to the driver in the order of β, though some legs ran backwards.
 
-    It must not be resampled. Its state is the step that it has reached.
+    Its state is the step that it has reached.
     """
 
     regions: Regions
@@ -30,6 +30,8 @@ class PooledPath(Path):
     samples: Callable[[NDArray[Any]], Contents]
     """Serves as `describe`."""
     log_offset: float = 0.0
+
+    resamples = False
 
     def __post_init__(self) -> None:
         self.model, self.steps = self.regions.model, len(self.regions.betas)

@@ -36,7 +36,7 @@ def doubts(model, outcome, seed=0):
         ({"steps": 8, "particles": 256, "chains": 1, "tolerance": 100}, "ancestors"),
     ],
 )
-def test_a_starved_run_says_why_and_what_to_raise(options, reason):
+def test_a_undersized_run_says_why_and_what_to_raise(options, reason):
     with pytest.warns(lattice.ConvergenceWarning, match=reason):
         run = fl.sample(CRITICAL, control="pr", rng=0, **options)
     assert not run.converged

@@ -79,13 +79,13 @@ def test_a_path_that_would_take_too_long_leaves_the_job_to_another():
     assert failing(allowance=0.3e9)[0] == [(543, 32)]
 
 
-def test_a_run_that_the_budget_leaves_too_short_for_its_errors_to_hold_is_starved():
+def test_a_run_that_the_budget_leaves_too_short_for_its_errors_to_hold_is_undersized():
     def first(budget):
         forecast = Known()
         forecast.most_variance = 4.0  # 250 steps, which take 0.128 s
         return next(Planner(Options(), Workers(1), Budget(budget)).plans(forecast))
 
-    assert (first(0.12).starved, first(0.13).starved) == (True, False)
+    assert (first(0.12).undersized, first(0.13).undersized) == (True, False)
     assert first(0.13).summary.endswith("as the budget affords no more")
     assert "budget" not in first(1).summary
 
