@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lattice.guides.design import MOST_STATES
+from lattice.guides.design import CONTINUOUS_STATES, MOST_STATES
 from lattice.guides.methods import Methods
 from lattice.models import Model
 from lattice.runtime.budget import MARGIN, SECOND
@@ -15,7 +15,6 @@ from lattice.runtime.budget import MARGIN, SECOND
 from ..options import Options, PathKind
 from ..smc.planning import Plan, Planner, Route
 from .guided.plan import plan_guided
-from .guided.rows import CONTINUOUS_STATES
 from .temperature.plan import plan_temperature
 
 QUICK = 10 * SECOND  # annealing that takes less is worth its curves along β
@@ -93,7 +92,7 @@ class Choice:
 def least_annealing_work(model: Model, options: Options) -> float:
     """A low estimate, from the thermodynamic length that independent bonds would have.
 
-    With ideal sweeps, the variance of log Z is that length squared over the sweeps of all particles.
+    With ideal sweeps, the variance of log Z is its square over the sweeps of all particles.
     """
     strength, odds = np.abs(model.agreement), math.sqrt(model.states - 1)
     # A bond is broken with the probability sin²θ, and its length is twice the turn in θ.

@@ -164,7 +164,7 @@ class Planner:
             if self._gives_way(forecast, size, last):
                 return
             plan = self._plan(forecast, size, last)
-            # An undersized run is better than none, but not better than one that another path has made.
+            # An undersized run is better than none, but not than one that another path has made.
             if not size.outgrows(last) or (plan.undersized and not math.isnan(self.error)):
                 budget.run_out()
                 return

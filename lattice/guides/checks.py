@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
     discarded: Floats
 
     def least_error(self) -> float:
-        """Of the pooled log Z: what the chains may all lack, and what one side has over the rest."""
+        """Of the pooled log Z: what all chains may lack, and what one side has over the rest."""
         pooled, (sides, error) = _log_mean(self.log_z), self._by_side()
         shortfall = max(sides.max() - 2 * error - pooled, 0)
         return math.hypot(self._unseen(), shortfall, ROUNDING * pooled)

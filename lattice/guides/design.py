@@ -1,4 +1,4 @@
-"""Whether a model can have guides, how they are laid out, and the time and memory that they take."""
+"""Whether a model can have guides, how they are laid out, and their time and memory."""
 
 import math
 from typing import NamedTuple, Self
@@ -13,6 +13,9 @@ from .guide import LEAD, band_of
 from .sides import SIDES, Side
 
 BONDS = (8, 16, 24, 32, 48)  # whole vectors; each costs two to four times the last
+CONTINUOUS_STATES = 4
+"""With more, a Potts model has a first-order transition. Every side starts from a free end, so all
+may stay in a metastable phase: such guides are used only when asked for, and are then checked."""
 MOST_STATES = 12  # a site then takes a tenth of a second
 GROUP = 16  # particles behind a first row: their draws then cost about as much as its guide
 LEAST_DEPTH = 32
@@ -57,7 +60,7 @@ class Design(NamedTuple):
         return np.arange(chains) * min(chains, SIDES) // chains
 
     def first_rows_of(self, chains: int, particles: int) -> NDArray[np.intp]:
-        """The first row that each of a chain's `particles` lies behind. Only a torus has several."""
+        """The first row that each of a chain's `particles` has. Only a torus has several."""
         room = SIDE_BYTES * min(chains, SIDES) // (chains * self._guide_bytes())
         count = max(min(particles // GROUP, room), 1) if self.side.wraps else 1
         return np.arange(particles) * count // particles
@@ -84,6 +87,9 @@ class Design(NamedTuple):
         )
         draws = side.sites.size * self._each(RING_DRAW if side.ring else OPEN_DRAW)
         return draws + side.wraps * own * self._row_work() / GROUP
+
+    def work(self, chains: int, particles: int) -> float:
+        return min(chains, SIDES) * self.shared_work() + chains * particles * self.particle_work()
 
     def memory(self, chains: int, particles: int) -> int:
         """The bytes that the guides and workspaces of all sides take."""

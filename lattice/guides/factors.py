@@ -11,7 +11,7 @@ from .contraction import Tensors
 from .messages import messages
 from .sides import ACROSS, DIAGONAL, DOWN, Side
 
-FORBIDDEN = -1e4  # a log-weight that gives exactly 0, and is finite when multiplied by 0
+FORBIDDEN = -1e4  # a log-weight that gives exactly 0, even when halved
 
 
 class Terms(NamedTuple):
@@ -46,25 +46,28 @@ class Factors:
     def __init__(self, terms: Terms, side: Side) -> None:
         self.terms, self.side, self.states = terms, side, terms.field.shape[1]
         self.rows, self.columns = side.sites.shape
-        t, beside, s, right = np.indices((self.states,) * 4).reshape(4, -1)
-        bonds, one_hot = [s == right, t == beside, t == s, t == right], np.eye(self.states)
-        self._patterns = np.vstack([*bonds, one_hot[:, s], one_hot[:, t]])
 
     def __getitem__(self, rows: range) -> tuple[Tensors, Floats]:
-        """The factors [row, column, t, t', s, s'] of at most 1, and the log of each row's divisor."""
-        here, above = np.array(rows), np.array(rows) - 1
+        """The factors [row, column, t, t', s, s'], at most 1, and the log of each row's divisor."""
+        here, above, q = np.array(rows), (np.array(rows) - 1) % self.rows, self.states
         edges, coupling = self.side.edges, self.terms.coupling
-        (own_bonds, own_field), (half_bonds, half_field) = self._halves(here), self._halves(above)
-        parts = [coupling[edges[ACROSS, here]] - own_bonds, half_bonds]
-        parts += [coupling[edges[DOWN, above]], coupling[edges[DIAGONAL, above]]]
-        parts += [self.terms.field[self.side.sites[here]] - own_field, half_field]
-        logs = np.dstack(parts).reshape(-1, len(self._patterns)) @ self._patterns
-        largest = np.ascontiguousarray(logs.T).max(axis=0)  # NumPy is slow along short rows
-        factors = np.exp(logs - largest[:, None]).reshape(len(rows), -1, *(self.states,) * 4)
+
+        def table(bonds: Floats, field: Floats | None = None) -> Floats:
+            """[first spin, second spin, place], since NumPy is slow along short rows."""
+            logs = np.eye(q)[..., None] * bonds.ravel()
+            return logs if field is None else logs + field.reshape(-1, 1, q).T
+
+        own = table(coupling[edges[ACROSS, here]], self.terms.field[self.side.sites[here]])
+        own -= table(*self._halves(here))
+        down, diagonal = (table(coupling[edges[way, above]]) for way in (DOWN, DIAGONAL))
+        logs = (own + down[:, :, None] + diagonal[:, None])[:, None]
+        logs = (logs + table(*self._halves(above))[:, :, None, None]).reshape(q**4, -1)
+        largest = logs.max(axis=0)
+        factors = np.exp(logs - largest).T.copy().reshape(len(rows), -1, q, q, q, q)
         return factors, largest.reshape(len(rows), -1).sum(axis=1)
 
     def given(self, row: int, spins: NDArray[np.int8]) -> tuple[Tensors, float]:
-        """A `row`'s factors [k, column, t, t'] at its `spins` [k, column], and their log divisor."""
+        """A `row`'s factors [k, column, t, t'] at `spins` [k, column], and their log divisor."""
         (factors,), (log_divisor,) = self[range(row, row + 1)]
         return factors[np.arange(self.columns), :, :, spins, np.roll(spins, -1, 1)], log_divisor
 
@@ -73,7 +76,7 @@ class Factors:
         return 8 * self.columns * (self.states * bond) ** 2
 
     def _halves(self, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
-        """The couplings and fields that these `rows` give to those below. The last has none below."""
+        """The couplings and fields that these `rows` give to the rows below, if there are any."""
         side, terms = self.side, self.terms
         field = terms.field[side.sites[rows]]
         if terms.messages is not None:
@@ -81,7 +84,7 @@ class Factors:
             field += end[side.edges[DOWN, rows - 1]] - start[side.edges[DOWN, rows]]
             field += end[np.roll(side.edges[DIAGONAL, rows - 1], 1, 1)]
             field -= start[side.edges[DIAGONAL, rows]]
-        share = ((rows + 1) % self.rows > 0) | side.wraps
+        share = (rows < self.rows - 1) | side.wraps
         return 0.5 * share[:, None] * terms.coupling[side.edges[ACROSS, rows]], 0.5 * share[
             :, None, None
         ] * field

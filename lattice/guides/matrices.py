@@ -19,8 +19,8 @@ Matrix = NDArray[np.float64]
 
 WIDTH = 8  # one AVX-512 register
 NOISE = 1e-14
-"""A column that is shorter than the whole matrix by this factor holds only rounding errors. They would
-make impossible states likely, so it is dropped."""
+"""A column that is shorter than the whole matrix by this factor holds only rounding errors. They
+would make impossible states likely, so it is dropped."""
 TINY = 1e-290
 
 

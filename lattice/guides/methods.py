@@ -13,7 +13,7 @@ WORTH = 4  # beyond that, they are worth so many runs with the least guides, or 
 
 
 class Methods(NamedTuple):
-    """A plan of elimination if the graph is `narrow`, and a `design` if guides should come first."""
+    """A plan of elimination if the graph is `narrow`, and a `design` if guides come first."""
 
     model: Model
     narrow: elimination.Plan | None
@@ -41,9 +41,7 @@ class Methods(NamedTuple):
     @property
     def guide_work(self) -> float:
         """Of the least run with guides."""
-        if self.design is None:
-            return math.inf
-        return SIDES * (self.design.shared_work() + SIDES * GROUP * self.design.particle_work())
+        return self.design.work(SIDES * SIDES, GROUP) if self.design else math.inf
 
     @property
     def work(self) -> float:

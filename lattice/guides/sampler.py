@@ -92,7 +92,7 @@ class Sampler:
             logs[0] += self.model.beta * (softened.energy(values) - self.model.energy(values))
 
     def values(self, spins: NDArray[np.int8]) -> NDArray[Any]:
-        """`spins` as [particle, site] in the model's values. A hidden one is 0, or −1 if 0 is one."""
+        """`spins` [particle, site] in the model's values. A hidden one is 0, or −1 for Potts."""
         known = self.model.values
         values = np.empty((len(spins), self.model.graph.n_sites), known.dtype)
         meaning = np.append(known, known.dtype.type(-(0 in known)))
@@ -142,7 +142,7 @@ class Sampler:
 
 
 def with_best_model(design: Design, key: int, workers: Workers) -> Design:
-    """`design`, with guides of the softened model if a few samples of it have the higher weights."""
+    """`design`, with guides of the softened model if a few of its samples weigh more."""
     if (softer := softened(design.model, STRONGEST)) is design.model:
         return design
 

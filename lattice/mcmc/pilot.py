@@ -137,7 +137,7 @@ def make_trials(model: Model, request: Request, workers: Workers) -> list[Trial]
 
 def short_pilot(trials: list[Trial], budget: Budget, tick: Callable[[int], object]) -> Trial:
     """The best of the `trials` after a pilot run that is long enough for most models."""
-    return _best_trial(trials, max(SHORT_EFFORT, LEAST_SWEEPS / 2 * trials[0].work), budget, tick)
+    return best_trial(trials, max(SHORT_EFFORT, LEAST_SWEEPS / 2 * trials[0].work), budget, tick)
 
 
 def make_plan(
@@ -149,14 +149,14 @@ def make_plan(
     if burn_in is not None and thin is not None:
         schedule = Schedule(burn_in, thin, draws)
         cap = chains * schedule.sweeps * trials[0].moves.cost * PILOT_SHARE
-        moves = _best_trial(trials, cap if len(trials) > 1 else 0, budget, tick).moves
+        moves = best_trial(trials, cap if len(trials) > 1 else 0, budget, tick).moves
         failed_check = "" if mixing.can_judge(chains, draws) else _too_few(chains, draws)
         return Plan(chains, schedule, moves, seed, chosen, failed_check), None
 
     cheapest, strongest = trials[0].work, trials[-1].work
     least = LEAST_SWEEPS * min(cheapest / WEAKER_SHARE, strongest)
     cap = math.inf if budget.given else max(EFFORT, least, (burn_in or 0) * strongest)
-    best = _best_trial(trials, cap, budget, tick)
+    best = best_trial(trials, cap, budget, tick)
     if thin is None:
         affordable = (budget.left if budget.given else EFFORT) / (chains * draws * best.moves.cost)
         most = max(affordable, LEAST_THIN if best.measured and not budget.given else 1)
@@ -174,7 +174,7 @@ def make_plan(
     return plan, State({k: a[:chains] for k, a in best.state.arrays.items()}, best.state.sweeps)
 
 
-def _best_trial(
+def best_trial(
     trials: list[Trial], cap: float, budget: Budget, tick: Callable[[int], object]
 ) -> Trial:
     """The trial with the cheapest independent draw, or else the strongest that `cap` let run.

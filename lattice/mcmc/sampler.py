@@ -25,6 +25,7 @@ from ..runtime.progress import progress_bar
 from ..runtime.threads import Workers
 from . import mixing, regional
 from .chains import Chains, Schedule, State
+from .guided import GuidedDraws, guided_instead
 from .pilot import Plan, Request, make_plan, make_trials, short_pilot, usual_chains
 from .series import Observables, Series
 
@@ -55,6 +56,9 @@ def reference(
     device: str = "auto",
 ) -> xr.Dataset:
     """Draw samples of `model` by Swendsen–Wang, with local moves and tempering if it needs them.
+
+    Where tempering would be slow, a two-dimensional lattice is drawn behind a guide instead, and a
+    narrow graph exactly. The attribute `moves` is then "guided".
 
     Parameters
     ----------
@@ -175,12 +179,16 @@ class ReferenceJob(Job):
         demand = self._gpu_demand(execution.threads)
         with devices.choose_workers(execution.device, execution.threads, demand) as workers:
             if saved := checkpoints.load("chains"):
-                planned: Progress | Regions = _restore(saved, for_chains(model, request.moves))
+                planned: Progress | Regions | GuidedDraws = _restore(
+                    saved, for_chains(model, request.moves)
+                )
             else:
                 with progress_bar("pilot", progress, None) as bar:
                     planned = _plan(model, request, workers, progress, bar.update)
             if isinstance(planned, Regions):
                 dataset = regional.draw(planned, request, spins, checkpoints, progress)
+            elif isinstance(planned, GuidedDraws):
+                dataset = planned.draw(spins, checkpoints, progress)
             else:
                 dataset = _run_chains(model, planned, spins, checkpoints, workers, progress)
         dataset.attrs["device"] = workers.device
@@ -215,11 +223,13 @@ def _plan(
     workers: Workers,
     progress: bool | None,
     tick: Callable[[int], object],
-) -> Progress | Regions:
-    """Plan the chains; or, if their pilot run shows that they would miss a region, its leg."""
+) -> Progress | Regions | GuidedDraws:
+    """Plan the chains; or what serves if their pilot run shows them slow, or missing a region."""
     trials = make_trials(model, request, workers)
     budget = Budget(request.budget, model.graph.n_sites, progress)
     free = request.burn_in is None or request.thin is None
+    if guided := guided_instead(model, request, trials, workers, budget, tick):
+        return guided
     finder = None
     if free and may_hide_regions(model):
         finder = regional.finder(model, request, workers, budget)

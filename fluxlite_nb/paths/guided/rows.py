@@ -11,20 +11,18 @@ from numpy.typing import NDArray
 from lattice import datasets
 from lattice.datasets import Contents
 from lattice.guides.checks import Evidence
-from lattice.guides.design import Design
+from lattice.guides.design import CONTINUOUS_STATES, Design
 from lattice.guides.sampler import Sampler
 from lattice.runtime.progress import progress_bar
 
 from ...smc.path import Floats, Path, RunContext, State, Transition
-
-CONTINUOUS_STATES = 4  # with more, a two-dimensional Potts model has a first-order transition
 
 
 @dataclass
 class GuidedPath(Path):
     """Masked diffusion in the order of the rows, whose denoiser is a boundary matrix product state.
 
-    The guides follow from the seed, so they are no part of its state: a resumed run makes them again.
+    The guides follow from the seed, so they are not in its state: a resumed run makes them again.
 
     References
     ----------
@@ -43,7 +41,6 @@ class GuidedPath(Path):
         model = self.design.model
         self.sites, self.steps = model.graph.n_sites, math.isqrt(len(self.design.side.sites))
         self.memory = self.design.memory(self.chains, self.particles)
-        # Every side starts from a free end, so all may stay in a metastable phase.
         self.model = model if model.states > CONTINUOUS_STATES else None
 
     def start(self, context: RunContext) -> Transition:
@@ -52,10 +49,6 @@ class GuidedPath(Path):
 
     def advance(self, state: State, step: int, weight: Floats, context: RunContext) -> Transition:
         sampler, logs, before = self._sampler(context), state["logs"], state["logs"].sum(axis=0)
-        if step == 0:
-            shown = self.progress if len(context.chains) == self.chains else False
-            with progress_bar("rows of the guides", shown, None) as bar:
-                sampler.prepare(context.workers, bar.update)
         sampler.reveal(state["spins"], logs, step, self.steps, context.workers, lambda: None)
         after = logs.sum(axis=0)
         increment = np.subtract(after, before, where=before > -np.inf, out=before)
@@ -80,10 +73,18 @@ class GuidedPath(Path):
 
     def _sampler(self, context: RunContext) -> Sampler:
         arguments = context.key, self.chains, self.particles, context.chains
-        return context.workers.kept("guides", arguments, lambda: Sampler(self.design, *arguments))
+
+        def prepared() -> Sampler:
+            sampler = Sampler(self.design, *arguments)
+            shown = self.progress if len(context.chains) == self.chains else False
+            with progress_bar("rows of the guides", shown, None) as bar:
+                sampler.prepare(context.workers, bar.update)
+            return sampler
+
+        return context.workers.kept("guides", arguments, prepared)
 
 
 def _evidence(history: Mapping[str, NDArray[Any]]) -> Evidence:
-    # A resumed run has not made all its guides again, so it takes what they dropped from the record.
+    # A resumed run has not made all its guides again, so only the history has what they dropped.
     last = {name: history[name][:, -1] for name in ("log_z", "side", "spread")}
     return Evidence(**last, discarded=history["discarded"].max(axis=1))
