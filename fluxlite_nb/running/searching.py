@@ -65,6 +65,8 @@ class RegionSearch:
         due = not plan.tentative if failures else allowed >= 4 * self.explored
         if not due or self.exhausted:
             return None
+        if not failures and allowed < self.finder(model).least_work:
+            return None
         regions = self.finder(model).by_pilots(self._key(failures, 1), allowed)
         self.explored, self.exhausted = allowed, regions.capped
         better = regions.count or (failures and model.states > 2 and options.move is None)

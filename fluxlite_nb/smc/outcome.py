@@ -42,7 +42,8 @@ class Outcome:
 
     @classmethod
     def from_arrays(cls, saved: Arrays) -> "Outcome":
-        return cls(**{name: saved[name] for name in ARRAYS}, history=part(saved, "history"))
+        arrays: dict[str, Any] = {name: saved[name] for name in ARRAYS}
+        return cls(**arrays, history=part(saved, "history"))
 
     def as_arrays(self) -> Arrays:
         """As a checkpoint holds it."""

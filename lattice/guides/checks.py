@@ -18,6 +18,9 @@ FARTHEST = 2.0  # from the median: one sample of no weight costs only its share
 # States that a guide makes too rare to be drawn are not in the spread. On 90 open glasses the miss
 # in log Z was 0.09 of the spread in root mean square, half again what 256 samples would give.
 UNSEEN_SHARE = 0.1
+# A rare first row lies this many deviations from the rest, and at most so far in weight. Chosen on
+# 180 cold 24×24 tori, where it raised the coverage of 16 first rows from 89% to 96%.
+TAIL, FARTHEST_ROW = 12, 1.2
 MOST_DISCARDED = 1e-3  # sound guides drop under 10⁻⁴; one of several equal phases is far more
 ERRORS_APART = 6  # the range of four sides, with errors from 12 degrees of freedom: once in 200
 NEGLIGIBLE = 0.1  # of the tolerance
@@ -42,12 +45,15 @@ class Evidence(NamedTuple):
     side: NDArray[np.intp]
     spread: Floats
     discarded: Floats
+    first_rows: NDArray[np.intp]
+    """How many it drew, or 0 if the lattice is no torus."""
 
     def least_error(self) -> float:
         """Of the pooled log Z: what all chains may lack, and what one side has over the rest."""
         pooled, (sides, error) = _log_mean(self.log_z), self._by_side()
         shortfall = max(sides.max() - 2 * error - pooled, 0)
-        return math.hypot(self._unseen(), shortfall, ROUNDING * pooled)
+        unseen = max(self._unseen(), self._unseen_first_row())
+        return math.hypot(unseen, shortfall, ROUNDING * pooled)
 
     def failed_checks(self, tolerance: float) -> list[str]:
         """The reasons to ask for a larger bond dimension."""
@@ -68,6 +74,12 @@ class Evidence(NamedTuple):
 
     def _unseen(self) -> float:
         return UNSEEN_SHARE * math.sqrt(self.spread.mean())
+
+    def _unseen_first_row(self) -> float:
+        """What one more first row could change, if it were of a kind that has not been drawn."""
+        shares = np.exp(self.log_z - _log_mean(self.log_z))
+        deviation = shares.std() * math.sqrt(self.first_rows.mean())
+        return min(TAIL * deviation, FARTHEST_ROW) / max(self.first_rows.sum(), 1)
 
     def _by_side(self) -> tuple[Floats, float]:
         """Each side's log Z, and the error of one. With a chain for each, that is not known."""

@@ -44,7 +44,7 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, columns: int, q: int, bond: int, particles: int, ring: bool) -> "Workspace":
         n, ends, seam = q * bond, q * bond if ring else 1, bond if ring else 1
-        shapes = [(columns + 1, n, ends * particles), (q, n, ends * particles)]
+        shapes: list[Any] = [(columns + 1, n, ends * particles), (q, n, ends * particles)]
         shapes += [(n, seam * particles)] * 2 + [(columns, q * q, particles)]
         shapes += [(q, particles), (q, particles), (LANE_ROWS, particles)]
         work = cls._make(aligned(shape, float) for shape in shapes)

@@ -25,7 +25,7 @@ def messages(side: Side, coupling: Floats, field: Floats, rounds: int) -> Floats
     """
     incident = np.stack([side.edges, side.arriving()]).reshape(2, 3, -1).transpose(2, 0, 1)
     found = np.zeros((len(coupling), 2, field.shape[1]))
-    chains = max(np.count_nonzero((side.edges >= 0).any(axis=(1, 2))), 1)
+    chains = max(int((side.edges >= 0).any(axis=(1, 2)).sum()), 1)
     _pass_messages(incident.copy(), coupling, field[side.sites.ravel()], 1 / chains, rounds, found)
     return found
 

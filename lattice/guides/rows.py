@@ -88,7 +88,7 @@ class RowSampler:
     ) -> None:
         side, (factors, log_divisors) = self.factors.side, self.factors[rows]
         if first not in self._batches:  # one for each thread
-            self._batches[first] = Batches(*factors.shape[1:3], self.bond, side.ring)
+            self._batches[first] = Batches(spins.shape[2], factors.shape[2], self.bond, side.ring)
         groups = self.groups if len(guides) > 1 else [slice(None)]
         for guide, group in zip(guides[first:last], groups[first:last], strict=True):
             states = (guide.state(row, tick) for row in rows)

@@ -108,6 +108,9 @@ class Sampler:
         discarded = np.array([sampler.discarded for sampler in self.samplers])
         return {
             "side": self.sides,
+            "first_rows": np.full(
+                len(self.sides), (self.first_rows[-1] + 1) * self.design.side.wraps
+            ),
             "spread": checks.spread(log_weight.reshape(self.shape), self.first_rows),
             "discarded": discarded[self.sides - self.sides[0]],
         }

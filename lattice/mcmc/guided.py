@@ -100,8 +100,8 @@ class GuidedDraws:
     ) -> xr.Dataset:
         """The reference, whose samples are written to `spins`."""
         (model, narrow, _), (chains, draws) = self.methods, self.request[:2]
-        saved = checkpoints.load("guided") or {"place": json.dumps([0, 0, -math.inf])}
-        done, number, ceiling = json.loads(str(saved["place"]))
+        saved = checkpoints.load("guided") or {}
+        done, number, ceiling = json.loads(str(saved["place"])) if saved else (0, 0, -math.inf)
         series = {name: np.zeros(self.samples) for name in ("energy", "magnetization")}
         series |= checkpointing.part(saved, "series")
         exact = Conditionals(model, narrow) if narrow and not self.batch.bond else None

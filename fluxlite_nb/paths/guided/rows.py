@@ -86,5 +86,5 @@ class GuidedPath(Path):
 
 def _evidence(history: Mapping[str, NDArray[Any]]) -> Evidence:
     # A resumed run has not made all its guides again, so only the history has what they dropped.
-    last = {name: history[name][:, -1] for name in ("log_z", "side", "spread")}
+    last = {name: history[name][:, -1] for name in ("log_z", "side", "spread", "first_rows")}
     return Evidence(**last, discarded=history["discarded"].max(axis=1))

@@ -145,13 +145,14 @@ def test_an_error_on_one_side_stops_the_others():
     assert len(ticks) < 200
 
 
-def evidence(log_z, variance=0.0, discarded=0.0):
+def evidence(log_z, variance=0.0, discarded=0.0, first_rows=0):
     noise = np.tile([-1e-3, 1e-3], 8)
     return Evidence(
         np.repeat(log_z, 4) + noise,
         np.arange(16) // 4,
         np.full(16, variance),
         np.full(16, discarded),
+        np.full(16, first_rows),
     )
 
 
@@ -161,6 +162,11 @@ def test_a_valley_that_some_sides_drop_fails_or_is_in_the_error():
     slight = evidence([0, -0.009, -0.009, -0.009])
     assert not slight.failed_checks(0.1)
     assert 0.005 < slight.least_error() < 0.009
+
+
+def test_few_first_rows_may_have_missed_a_rare_kind():
+    assert evidence([0, 0, 0, 0]).least_error() < 1e-9
+    assert evidence([0, 0, 0, 0], first_rows=1).least_error() == pytest.approx(12e-3 / 16, rel=0.01)
 
 
 def test_uneven_weights_and_large_truncations_fail():
