@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..resampling import Floats, normalise
-from ..runtime.budget import MARGIN
 
 MOST_SPREAD = 0.5  # a guide whose log-weights spread further has been seen to miss by as much
 FARTHEST = 2.0  # from the median: one sample of no weight costs only its share
@@ -61,7 +60,7 @@ class Evidence(NamedTuple):
         deviation, apart = math.sqrt(self.spread.mean()), np.ptp(sides)
         checks = {
             f"the guide leaves the log-weights a spread of {deviation:.2g}": (
-                deviation > MOST_SPREAD or self._unseen() > MARGIN * tolerance
+                deviation > MOST_SPREAD or self._unseen() > tolerance
             ),
             f"guides from different sides disagree on log Z by {apart:.2g}": (
                 apart > max(ERRORS_APART * error, NEGLIGIBLE * tolerance)

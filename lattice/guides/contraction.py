@@ -3,7 +3,7 @@
 A state over the spins of a row is an array [column, (s, a), (s', b)]. It stands for the trace of
 the product of the matrices A[s, s'](a, b), where s' is the spin to the right of s. So each link
 lies on a site, and has D directions for each of its q states. An open row uses only a = 0 at its
-left end, and s' = b = 0 at its right. With the row's factors F, the row above has the matrices
+left end, and b = 0 at its right, whatever s'. With the row's factors F, the row above has the matrices
 
     B[t, t']((s, a), (s', b)) = F(t, t', s, s')·A[s, s'](a, b),
 
@@ -11,6 +11,9 @@ with n = q·D directions for each state. A sweep to the right finds the metric t
 the left give each link. A sweep back keeps the D directions that count most in that metric. It
 chooses them by pivoted Gram–Schmidt, which is nearly as good as a singular value decomposition
 (Stewart, SIAM J. Sci. Comput. 20, 1336, 1999). On a ring, each sweep starts before the seam.
+
+If relabelling all spins by s → s + 1 changes nothing, only the blocks of t = 0 are computed, and the
+others are shifted copies.
 """
 
 import math
@@ -42,13 +45,15 @@ class Workspace(NamedTuple):
     basis: Matrix
     unused: Matrix
     squares: Matrix
+    distinct: int
+    """How many of the q blocks are computed."""
 
     @classmethod
-    def of(cls, columns: int, q: int, bond: int) -> "Workspace":
+    def of(cls, columns: int, q: int, bond: int, symmetric: bool = False) -> "Workspace":
         n = q * bond
         shapes = [(columns, q * n, n), (n, n), (n, n), (q, q * n, n), (q * n, n), (n, n), (n, n)]
         shapes += [(bond, n), (n, bond), (n, q * n), (1, n)]
-        return cls._make(aligned(shape, float) for shape in shapes)
+        return cls._make([*(aligned(shape, float) for shape in shapes), 1 if symmetric else q])
 
 
 @kernel
@@ -67,7 +72,7 @@ def absorb(
         for i in range(metrics.shape[1]):
             metrics[-lead % columns, i, j] = i % n == j if lead else i % n == j % bond == 0
         for i in range(n):
-            carried[i, j] = i % bond == j % bond if lead else i == j % bond == 0
+            carried[i, j] = i % bond == j % bond if lead else i == j and j % bond == 0
     for step in range(-lead, columns - 1):
         c = step % columns
         _advance(metrics[c], below[c], factors[c], metrics[(c + 1) % columns], work)
@@ -79,8 +84,9 @@ def absorb(
         c = step % columns
         discarded = max(discarded, _truncate(metrics[c], below[c], factors[c], above[c], work))
         log_scale += math.log(normalise(carried))
-    for t in range(n // bond):
+    for t in range(work.distinct):
         _close(metrics[0, t * n : (t + 1) * n], t, above[0, t * bond : (t + 1) * bond], work)
+    _relabel(above[0], bond, bond, work.distinct, False)
     return log_scale, discarded
 
 
@@ -91,7 +97,7 @@ def _advance(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work:
     for s in range(q):
         own = slice(s * bond, (s + 1) * bond)
         multiply(metric[:, own], tensor[own], work.terms[s])
-    for beside in range(q):
+    for beside in range(work.distinct):
         for t in range(q):
             for right in range(q):
                 _mix(
@@ -106,6 +112,7 @@ def _advance(metric: Matrix, tensor: Matrix, factor: Tensors, out: Matrix, work:
         factorise(
             work.stacked, False, work.unused, out[beside * n : (beside + 1) * n], work.squares
         )
+    _relabel(out, n, bond, work.distinct, False)
     normalise(out)
 
 
@@ -119,7 +126,7 @@ def _truncate(
         own = slice(right * bond, (right + 1) * bond)
         multiply(tensor[:, own], work.carried[own], work.terms[right])
     whole, dropped = TINY, 0.0
-    for t in range(q):
+    for t in range(work.distinct):
         for s in range(q):
             for beside in range(q):
                 _mix(
@@ -139,6 +146,8 @@ def _truncate(
         factorise(work.basis, False, out[own], work.leading, work.squares)
         transpose(out[own], work.basis)
         multiply(work.joined, work.basis, work.carried[:, own])
+    _relabel(out, bond, bond, work.distinct, False)
+    _relabel(work.carried, bond, bond, work.distinct, True)
     return dropped / whole
 
 
@@ -157,6 +166,19 @@ def _close(metric: Matrix, t: int, first: Matrix, work: Workspace) -> None:
             r[k, j] = r[k, j] / r[k, k] if r[k, k] else 0.0
     multiply(r[:, bond : 2 * bond], first, work.joined)
     transpose(work.joined[:bond], first.T)
+
+
+@subroutine
+def _relabel(matrix: Matrix, rows: int, cols: int, distinct: int, by_columns: bool) -> None:
+    """In q × q blocks of this size, fill in the rest from the first row or column of blocks."""
+    q = len(matrix) // rows
+    for shift in range(distinct, q):
+        for block in range(q):
+            row, col = (block, 0) if by_columns else (0, block)
+            top, left = (row + shift) % q * rows, (col + shift) % q * cols
+            for j in range(0, cols, WIDTH):
+                for i in range(rows):
+                    put(matrix, top + i, left + j, get(matrix, row * rows + i, col * cols + j))
 
 
 @borrowing_formula

@@ -21,8 +21,9 @@ GROUP = 16  # particles behind a first row: their draws then cost about as much 
 LEAST_DEPTH = 32
 SIDE_BYTES = 2**30  # for the guides behind one side's first rows
 # Nominal nanoseconds for two states at bond dimension 8, and the powers of the bond dimension and
-# of the states that they grow by. Fitted to CPU times on one core of an AMD EPYC, up to 32 and 4.
-ABSORB, OPEN_DRAW, RING_DRAW = (4500, 2.3, 4.2), (45, 1.3, 2.0), (400, 2.5, 3.0)
+# of the states that they grow by. Fitted to CPU times on one core of an AMD EPYC, up to 32 and 10.
+ABSORB, OPEN_DRAW, RING_DRAW = (5000, 2.1, 4.0), (45, 1.3, 1.7), (385, 2.6, 2.4)
+SYMMETRIC = 1.3  # with no field, a shared guide takes this over q of that time
 
 
 class Design(NamedTuple):
@@ -76,7 +77,8 @@ class Design(NamedTuple):
         *early, last = self.stretches(side)
         rows = sum(self._absorbed(len(stretch)) + depth for stretch in early)
         rows += 2 * min(len(side.sites) // 2, depth) if side.wraps else self._absorbed(len(last))
-        return rows * self._row_work()
+        share = 1 if self.model.field.any() else SYMMETRIC / self.model.states
+        return rows * self._row_work() * share
 
     def particle_work(self) -> float:
         """Of one particle: its draws, and on a torus its share of a first row and of their laws."""

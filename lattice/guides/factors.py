@@ -46,6 +46,8 @@ class Factors:
     def __init__(self, terms: Terms, side: Side) -> None:
         self.terms, self.side, self.states = terms, side, terms.field.shape[1]
         self.rows, self.columns = side.sites.shape
+        self.symmetric = terms.messages is None and bool(side.sites.min() >= 0)
+        """Whether they stay the same when all spins are relabelled alike."""
 
     def __getitem__(self, rows: range) -> tuple[Tensors, Floats]:
         """The factors [row, column, t, t', s, s'], at most 1, and the log of each row's divisor."""

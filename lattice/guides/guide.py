@@ -39,6 +39,7 @@ class Guide:
         shape = factors.columns, factors.states * bond, factors.states * bond
         self._states, self._ends = aligned((band, *shape), float), aligned((bands, *shape), float)
         self._ends[-1, :, ::bond, ::bond] = end
+        self._symmetric = factors.symmetric and bool((end == 1).all())
         self._log_divisors = np.zeros(len(rows))
         for number in reversed(range(bands)):
             self._fill(number, tick, first_time=True)
@@ -58,7 +59,7 @@ class Guide:
     def _fill(self, number: int, tick: Tick, first_time: bool = False) -> None:
         first, states, logs = number * self.band, self._states, self._log_divisors
         factors, log_divisors = self.factors[self.rows[first : first + self.band]]
-        work = Workspace.of(self.factors.columns, self.factors.states, self.bond)
+        work = Workspace.of(self.factors.columns, self.factors.states, self.bond, self._symmetric)
         lead = LEAD * self.factors.side.ring
         states[len(factors) - 1], self._held = self._ends[number], number
         top = 0 if first_time and number else 1  # then it goes on to the end of the band above

@@ -96,6 +96,25 @@ def test_absorbing_a_row_sums_over_its_spins(q, columns, ring):
     np.testing.assert_allclose(dense(state, q, ring) * np.exp(log_divisor), expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize("q", [2, 3])
+@pytest.mark.parametrize("ring", [False, True])
+def test_a_symmetric_row_needs_only_one_block(q, ring):
+    t, beside, s, right = np.indices((q,) * 4)
+    factors = random_factors(np.random.default_rng(0), q, 4, ring)
+    factors = factors[:, 0, (beside - t) % q, (s - t) % q, (right - t) % q].copy()
+    found = []
+    for symmetric in (True, False):
+        states = np.zeros((3, 4, q * BOND, q * BOND))
+        states[0, :, ::BOND, ::BOND] = 1
+        work = contraction.Workspace.of(4, q, BOND, symmetric)
+        logs = [
+            contraction.absorb(states[k], factors, 32 * ring, states[k + 1], work)[0]
+            for k in (0, 1)
+        ]
+        found.append(dense(states[2], q, ring) * np.exp(sum(logs)))
+    np.testing.assert_allclose(*found, rtol=1e-9)
+
+
 @pytest.mark.parametrize(("q", "columns"), [(2, 5), (3, 3)])
 @pytest.mark.parametrize("ring", [False, True])
 def test_a_row_is_drawn_from_its_factors_times_the_state(q, columns, ring):
