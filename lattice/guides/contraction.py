@@ -3,7 +3,7 @@
 A state over the spins of a row is an array [column, (s, a), (s', b)]. It stands for the trace of
 the product of the matrices A[s, s'](a, b), where s' is the spin to the right of s. So each link
 lies on a site, and has D directions for each of its q states. An open row uses only a = 0 at its
-left end, and b = 0 at its right, whatever s'. With the row's factors F, the row above has the matrices
+left end, and b = 0 at its right. With the row's factors F, the row above has the matrices
 
     B[t, t']((s, a), (s', b)) = F(t, t', s, s')·A[s, s'](a, b),
 
@@ -12,8 +12,8 @@ the left give each link. A sweep back keeps the D directions that count most in 
 chooses them by pivoted Gram–Schmidt, which is nearly as good as a singular value decomposition
 (Stewart, SIAM J. Sci. Comput. 20, 1336, 1999). On a ring, each sweep starts before the seam.
 
-If relabelling all spins by s → s + 1 changes nothing, only the blocks of t = 0 are computed, and the
-others are shifted copies.
+If relabelling all spins by s → s + 1 changes nothing, only the blocks of t = 0 are computed, and
+the others are shifted copies.
 """
 
 import math

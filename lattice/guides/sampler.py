@@ -1,9 +1,8 @@
 """Weighted samples of a two-dimensional lattice, from guides on several of its sides."""
 
+import contextlib
 import math
-import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -124,24 +123,28 @@ class Sampler:
 
     def _on_each_side(self, work: Callable[..., None], workers: Workers, tick: Tick) -> None:
         """Share the threads between the sides. After Ctrl-C or an error, all stop within a row."""
-        stopped, threads = threading.Event(), max(workers.threads // len(self.parts), 1)
+        errors: list[BaseException] = []
+
+        @contextlib.contextmanager
+        def watched() -> Iterator[None]:
+            try:
+                yield
+            except BaseException as error:
+                errors.append(error)
+                raise
 
         def guarded_tick() -> None:
-            if stopped.is_set():
-                raise CancelledError
+            if errors:
+                raise errors[0]
             tick()
 
         def some(first: int, last: int) -> None:
-            with Workers(threads) as own:
-                for part, sampler in zip(
-                    self.parts[first:last], self.samplers[first:], strict=False
-                ):
-                    work(part, sampler, own, guarded_tick)
+            with Workers(max(workers.threads // len(self.parts), 1)) as own, watched():
+                for side in range(first, last):
+                    work(self.parts[side], self.samplers[side], own, guarded_tick)
 
-        try:
+        with watched():
             workers.launch(some, len(self.parts), SITES_PER_THREAD)
-        finally:
-            stopped.set()
 
 
 def with_best_model(design: Design, key: int, workers: Workers) -> Design:

@@ -211,7 +211,8 @@ def test_help_imports_no_heavy_library():
 
 
 def test_the_plan_is_logged_and_the_budget_named(fluxlite):
-    status, out, err = fluxlite(f"sample {MODEL} --tolerance 0.001 --budget 0.01 --seed 0 -v")
+    flags = "--path temperature --tolerance 0.001 --budget 0.01 --seed 0 -v"
+    status, out, err = fluxlite(f"sample {MODEL} {flags}")
     assert status == 3
     assert "the budget of 0.01 s allows no more: raise budget" in out
     assert "attempt 1, 16 chains of" in err

@@ -71,10 +71,10 @@ def test_the_errors_cover(graph, beta):
 
 def test_the_bond_dimension_follows_from_the_tolerance():
     model = glass(open_square(40), 2, "±J")
-    run = guided(model, tolerance=0.001)
+    run = guided(model, tolerance=0.0002)
     assert [attempt["reason"] != "" for attempt in json.loads(run.attempts)] == [True, False]
     assert run.bond_dimension == 16
-    assert run.log_z_error < 0.001
+    assert run.log_z_error < 0.0002
     assert abs(misses(run, model)[0]) < 4
 
 

@@ -165,7 +165,7 @@ def test_a_resumed_job_knows_what_its_failed_attempts_spent(tmp_path):
 
 def test_the_log_says_what_was_planned_and_why(caplog):
     with caplog.at_level(logging.INFO, "lattice"):
-        run = fl.sample(CRITICAL, tolerance=0.001, budget=0.2, rng=0)
+        run = fl.sample(CRITICAL, path="temperature", tolerance=0.001, budget=0.2, rng=0)
     assert caplog.messages[0].startswith("pilot 1, 64 particles × 64 local sweeps: ")
     assert caplog.messages[1].startswith("pilot 1 shows N·Var log Z = ")
     size = f"attempt 1, 16 chains of {run.particles} particles × {run.sweeps} local sweeps"
