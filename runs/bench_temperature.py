@@ -48,11 +48,13 @@ def chain_variance(run: xr.Dataset) -> float:
 
 def trial(model: Model, seeds: int, clock: Callable[[], float], **options: object) -> np.ndarray:
     """For each seed: seconds, squared error, log Z, and whether it converged."""
-    fl.sample(model.at(model.beta / 50), tolerance=1, particles=1, rng=0, **options)  # compile
+    fl.sample(
+        model.at(model.beta / 50), path="temperature", tolerance=1, particles=1, rng=0, **options
+    )  # compile
     rows = []
     for seed in range(1, seeds + 1):
         start = clock()
-        run = fl.sample(model, rng=seed, progress=False, **options)
+        run = fl.sample(model, path="temperature", rng=seed, progress=False, **options)
         rows.append([clock() - start, chain_variance(run), run.log_z, run.converged])
     return np.array(rows, float)
 

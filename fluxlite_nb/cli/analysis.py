@@ -30,11 +30,14 @@ def summary(result: str, against: str | None) -> int:
 @click.argument("result", type=click.Path())
 @click.option("--against", type=click.Path(), help="A reference to draw the distributions beside.")
 @click.option("--film", is_flag=True, help="Draw a film strip of the recorded trajectory.")
+@click.option("--samples", type=click.IntRange(1), help="Draw only samples, so many of them.")
 @click.option("-y", "name", metavar="NAME", help="For a sweep.  [default: energy_per_site]")
 @click.option("-x", metavar="DIMENSION", help="For a sweep.  [default: the first of numbers]")
 @click.option("--dpi", type=click.IntRange(10, 1200), default=110, show_default=True)
 @options.output("A .png, .pdf or .svg file, by default RESULT.png,")
-def plot(result: str, against: str | None, film: bool, dpi: int, **flags: Any) -> None:
+def plot(
+    result: str, against: str | None, film: bool, samples: int | None, dpi: int, **flags: Any
+) -> None:
     """Draw a one-page report of RESULT, or the curves of a sweep."""
     from matplotlib.backend_bases import FigureCanvasBase
 
@@ -45,12 +48,14 @@ def plot(result: str, against: str | None, film: bool, dpi: int, **flags: Any) -
     kind = checks.choice("the format of output", output.suffix[1:].lower() or "png", known)
     with store.claim(output, flags.pop("overwrite")) as folder:
         dataset, curves = _load(result), options.given(flags)
-        if (film and against) or ("failed" in dataset and (film or against)):
-            raise click.UsageError("--film and --against are for one result, and one at a time")
+        if sum(map(bool, (film, samples, against, "failed" in dataset))) > 1:
+            raise click.UsageError("give one of --film, --samples and --against, and no sweep")
         if "failed" in dataset:
             ax = fl.plot_sweep(dataset, **curves)
         elif curves:
             raise click.UsageError(f"-x and -y are for a sweep, and {result} is none")
+        elif samples:
+            ax = fl.plot_samples(dataset, samples)
         elif film:
             ax = fl.plot_film(dataset)
         else:

@@ -35,7 +35,7 @@ def plot_samples(result: xr.Dataset, count: int = 8, ax: Axes | None = None) -> 
     flat = "row" not in samples.dims
     places = zip(*resampled(result, count * ROWS_A_SAMPLE if flat else count), strict=True)
     chosen = np.array([_plane(samples.isel(chain=c, draw=d)).values for c, d in places])
-    ax = axes_or_new(ax, 9, 2)
+    ax = axes_or_new(ax, 9, 2 if flat else np.clip(9 * chosen.shape[1] / chosen[:, 0].size, 2, 9))
     if flat:
         _show(ax, chosen, result, aspect="auto").set(xlabel=samples.dims[-1], yticks=[])
     else:

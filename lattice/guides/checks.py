@@ -20,7 +20,7 @@ UNSEEN_SHARE = 0.1
 # A rare first row lies this many deviations from the rest, and at most so far in weight. Chosen on
 # 180 cold 24×24 tori, where it raised the coverage of 16 first rows from 89% to 96%.
 TAIL, FARTHEST_ROW = 12, 1.2
-MOST_DISCARDED = 1e-3  # sound guides drop under 10⁻⁴; one of several equal phases is far more
+MOST_DISCARDED = 1e-3  # sound open guides drop under 10⁻⁴; one of several equal phases is far more
 ERRORS_APART = 6  # the range of four sides, with errors from 12 degrees of freedom: once in 200
 NEGLIGIBLE = 0.1  # of the tolerance
 ROUNDING = 1e-13  # of log Z

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.image import imread
 
 import fluxlite_nb as fl
 import lattice
@@ -152,10 +153,14 @@ def test_a_sweep_over_paths():
     assert lattice.summary(scan).energy_per_site.sel(statistic="error").notnull().all()
 
 
-def test_the_command_line(capsys):
-    flags = "sample --lattice triangular:30x30 --open --beta 0.3 --path guided --seed 0"
-    with pytest.raises(SystemExit, match="0"):
-        main(flags.split())
+def test_the_command_line(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sample = "sample --lattice triangular:30x30 --open --beta 0.3 --path guided --seed 0 -o run.nc"
+    for command in (sample, "plot run.nc --samples 1"):
+        with pytest.raises(SystemExit) as ended:
+            main(command.split())
+        assert not ended.value.code
+    assert imread("run.png").shape[:2] == (990, 990)
     assert "path guided, bond_dimension 8" in capsys.readouterr().out
 
 
