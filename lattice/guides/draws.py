@@ -20,7 +20,7 @@ from ..runtime.lanes import cast, view
 from .contraction import Tensors
 from .matrices import TINY, WIDTH, Matrix, get, multiply, put, splat
 
-OPEN_BATCH = 32
+OPEN_BATCH = 32  # particles. On a ring each has q·D times the sums, so a batch is one vector
 # The rows of `Workspace.lanes`. Each product is followed by its binary exponent.
 WEIGHT, AHEAD, SCALE, FIRST, CURRENT, LANE_ROWS = 0, 2, 4, 5, 6, 7
 
@@ -35,11 +35,15 @@ class Workspace(NamedTuple):
     left: Matrix
     """[(s, a), (k, P)]: the product of the matrices so far, and 0 but at the current spin."""
     moved: Matrix
+    """That product times the next matrix, for each next spin."""
     factors: Tensors
     """[column, (s, s'), P], given each particle's row above."""
     odds: Matrix
+    """[s', P]: of the next spin."""
     local: Matrix
+    """[s', P]: the factor that it would give."""
     lanes: Matrix
+    """The weight, the size of `left`, the next scale factor, and the first and the current spin."""
 
     @classmethod
     def of(cls, columns: int, q: int, bond: int, particles: int, ring: bool) -> "Workspace":
@@ -170,12 +174,8 @@ def _draw_first(keys: NDArray[np.uint64], work: Workspace) -> None:
         put(work.lanes, SCALE, p, splat(1))
         for a in range(n):
             for k in range(span // particles):
-                put(
-                    work.left,
-                    a,
-                    k * particles + p,
-                    np.where(drawn == a // bond, splat(a % bond == k), 0),
-                )
+                identity = np.where(drawn == a // bond, splat(a % bond == k), 0)
+                put(work.left, a, k * particles + p, identity)
 
 
 @subroutine
@@ -183,13 +183,8 @@ def _draw_next(
     factor: Matrix, sums: Matrix, keys: NDArray[np.uint64], column: int, work: Workspace
 ) -> None:
     """Draw the spin to the right of the current one. Past the last column, that is the first."""
-    (n, span), (q, particles), lanes, moved = (
-        work.left.shape,
-        work.odds.shape,
-        work.lanes,
-        work.moved,
-    )
-    bond = n // q
+    (n, span), (q, particles) = work.left.shape, work.odds.shape
+    bond, lanes, moved = n // q, work.lanes, work.moved
     for p in range(0, particles, WIDTH):
         first, current = get(lanes, FIRST, p), get(lanes, CURRENT, p)
         for right in range(q):

@@ -101,36 +101,38 @@ class RowLaw:
     def __init__(self, below: Tensors, above: Tensors) -> None:
         above = np.roll(above[::-1], -1, axis=0).transpose(0, 2, 1, 4, 3)  # it runs leftwards
         self.tensors, (columns, q, _, bond, _) = np.stack([below, above], axis=3), below.shape
-        size = q * bond**2
-        self.sums = np.empty((columns + 1, size, size))
-        """[column, (s, a, a'), (first spin, k, k')]"""
-        self.sums[-1] = np.eye(size)
+        self.sums = np.empty((columns, q, bond**2, q * bond**2))
+        """[column, s, (k, a), (first spin, k', a')], for the seam's indices k and the link's a."""
+        running = np.eye(q * bond**2)
         for c in reversed(range(columns)):
-            product = np.einsum("srab,srxy->saxrby", below[c], above[c]).reshape(size, size)
-            np.matmul(product, self.sums[c + 1], out=self.sums[c])
-            self.sums[c] /= np.abs(self.sums[c]).max() + TINY
+            product = np.einsum("srab,srxy->saxrby", below[c], above[c]).reshape(running.shape)
+            running = product @ running
+            running /= np.abs(running).max() + TINY
+            by_index = running.reshape(q, bond, bond, q, bond, bond).transpose(0, 4, 1, 3, 5, 2)
+            self.sums[c] = by_index.reshape(self.sums.shape[1:])
 
     def draw(self, keys: Keys) -> Rows:
-        spins = np.empty((len(keys), len(self.tensors)), np.int8)
-        self._walk(
-            spins, streams.uniforms(streams.derive(keys, np.arange(spins.shape[1])[:, None]))
-        )
+        columns = np.arange(len(self.tensors))
+        spins = np.empty((len(keys), len(columns)), np.int8)
+        self._walk(spins, streams.uniforms(streams.derive(keys, columns[:, None])))
         return spins
 
     def log_probability(self, spins: Rows) -> Floats:
         return self._walk(spins, None)
 
     def _walk(self, spins: Rows, uniforms: Floats | None) -> Floats:
-        """The log of the probability of `spins`, which are first drawn if there are `uniforms`."""
+        """The log of the probability of `spins`, which are first drawn if there are `uniforms`.
+
+        Each row has products of its own, so that its rounding does not depend on the others.
+        """
         (count, columns), (q, bond) = spins.shape, self.tensors.shape[2::2]
-        sums = self.sums.reshape(-1, q, bond, bond, q, bond, bond)
-        each, logs = np.arange(count), np.zeros(count)
+        each, states, logs = np.arange(count), np.arange(q), np.zeros(count)
         left = np.broadcast_to(np.eye(bond), (count, q, 2, bond, bond))  # [row, s, state, k, a]
         for c in range(columns):
-            firsts = spins[:, :1] if c else np.arange(q)
-            own = sums[c, np.arange(q), :, :, np.broadcast_to(firsts, (count, q))]
-            half = np.einsum("nsaxky,nska->nsyx", own, left[:, :, 0])
-            odds = np.abs(np.einsum("nsyx,nsyx->ns", half, left[:, :, 1])) + TINY
+            flat = left.reshape(count, q, 2, bond**2)
+            half = (flat[:, :, :1] @ self.sums[c]).reshape(count, q, q, -1)
+            own = half[each[:, None], states, spins[:, :1] if c else states]
+            odds = np.abs((own * flat[:, :, 1]).sum(axis=2)) + TINY
             odds /= odds.sum(axis=1, keepdims=True)
             if uniforms is not None:
                 spins[:, c] = (odds.cumsum(axis=1)[:, :-1] < uniforms[c, :, None]).sum(axis=1)

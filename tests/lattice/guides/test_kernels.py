@@ -6,6 +6,7 @@ from scipy import stats
 
 from lattice.guides import contraction, matrices
 from lattice.guides.draws import Batches
+from lattice.guides.first_rows import RowLaw
 from lattice.runtime import streams
 from lattice.runtime.jit import kernel
 
@@ -132,6 +133,18 @@ def test_a_row_is_drawn_from_its_factors_times_the_state(q, columns, ring):
     common = expected > 5
     pooled = (np.append(each[common], each[~common].sum() + 1) for each in (counts, expected))
     assert stats.chisquare(*pooled).pvalue > 1e-3
+
+
+def test_the_law_of_a_first_row_is_the_product_of_two_states():
+    rng, q, columns, count = np.random.default_rng(3), 3, 3, 20_000
+    states = [after_one_row(rng, q, columns, True)[0] for _ in range(2)]
+    law = RowLaw(*(state.reshape(columns, q, BOND, q, BOND).swapaxes(2, 3) for state in states))
+    below, above = (dense(state, q, True).reshape(q, q, q) for state in states)
+    expected = (below * above.T).ravel() / (below * above.T).sum()  # one is read from the right
+    np.testing.assert_allclose(np.exp(law.log_probability(all_rows(q, columns))), expected)
+    drawn = law.draw(streams.derive(0, np.arange(count))) @ q ** np.arange(columns)[::-1]
+    misses = np.bincount(drawn, minlength=len(expected)) - count * expected
+    assert (abs(misses) < 4 * np.sqrt(count * expected) + 1).all()
 
 
 def test_a_state_that_is_negative_in_places_leaves_the_weights_exact():
