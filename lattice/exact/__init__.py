@@ -98,6 +98,12 @@ def _log_z(model: Model, beta: complex) -> complex:
                         f"no exact method serves {model}: it is too wide for elimination, and the "
                         f"Kac–Ward formula {reason}"
                     ) from None
+    if not plan:
+        raise ValueError(
+            f"no exact method serves {model}: it takes a graph that is small, a tree or a narrow "
+            "strip, or two states and no field on a planar graph or a periodic two-dimensional "
+            "lattice of limited size"
+        )
     return elimination.log_z(model, beta, plan)
 
 

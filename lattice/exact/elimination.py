@@ -58,11 +58,7 @@ def plan(model: Model, most_work: float = MAX_WORK, most_memory: float = MAX_MEM
 def log_z(model: Model, beta: complex, planned: Plan | None = None) -> complex:
     """log Z of `model` at `beta`, to first order in the imaginary part of that."""
     if (planned := planned or plan(model, most_memory=math.inf)) is None:
-        raise ValueError(
-            f"no exact method serves {model}: it takes a graph that is small, a tree or a narrow "
-            "strip, or two states and no field on a planar graph or a periodic two-dimensional "
-            "lattice of limited size"
-        )
+        raise ValueError(f"{model} is too wide for elimination")
     if not beta.imag:
         return float(tables.sum_out(model, planned.tree, [beta.real], np.empty(0))[0])
     value, slope = tables.sum_out(model, planned.tree, [beta.real, 1.0], np.empty(0))

@@ -1,10 +1,12 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import lattice
 from lattice import Graph, Ising, Potts, exact_energy, exact_log_z, square
+from lattice.exact import ordering
 from tests import truth
 
 CRITICAL = 0.4406867935
@@ -112,6 +114,14 @@ def test_a_large_tree_is_a_product_over_its_edges():
 def test_wide_models_are_refused(model):
     with pytest.raises(ValueError, match="no exact method"):
         exact_log_z(model)
+
+
+def test_a_refusal_searches_for_an_order_only_once(monkeypatch):
+    search = mock.Mock(wraps=ordering.cheapest)
+    monkeypatch.setattr(ordering, "cheapest", search)
+    with pytest.raises(ValueError, match="no exact method"):
+        exact_log_z(Ising(square(16), 0.4, field=0.1))
+    assert search.call_count == 1
 
 
 def test_a_graph_is_no_model():
