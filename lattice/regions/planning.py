@@ -108,20 +108,23 @@ class LegPlanner:
             self.pilots.append(self._first_pilot(Leg.hot(self.levels)))
             if search.may_hide_regions(self.sweeper.model):
                 first += list(trials.lowest(self.sweeper, next(self.keys)))
-        waiting, misses = [Candidate(state) for state in first], 0
+        waiting, misses, searched = [Candidate(state) for state in first], 0, False
         while True:
             legs = len(self.pilots)
             partition = self._try(waiting.pop(0), allowance) if waiting else self._settle(allowance)
             misses += 1
             if len(self.pilots) > legs:
-                self.covered, share = [], partition.share[-1]
+                self.covered, share, searched = [], partition.share[-1], False
                 misses *= not (share[-1] > PROMISING or share.max() > WEIGHTY)
             if self._spent(partition, allowance):
                 return self._planned(
                     partition, "the pilot runs of the regions used up their share of the budget"
                 )
             if not waiting and misses < MOST_MISSES:
-                waiting = self._candidates(partition)
+                waiting = self._probes(partition)
+            # Needless probes must not use up the turns of a search that has yet to see these legs.
+            if not waiting and (misses < MOST_MISSES or not searched):
+                waiting, searched = self._finds(partition), True
             if waiting and len(self.pilots) >= MOST_LEGS:
                 return self._planned(partition, f"cooling misses more than {MOST_LEGS} regions")
             if not waiting:
@@ -163,7 +166,8 @@ class LegPlanner:
             pilot = self._first_pilot(Leg.released(self.sweeper, anchor, self.levels))
             stayed = np.sum(pilot.escapes == 0) >= ENOUGH
             weight = pilot.typical[-1] if stayed else np.ones(self.particles)
-            if distance and not self._far(pilot.states[systematic(weight, 0.5, LANES)], distance):
+            ends = pilot.states[systematic(weight, 0.5, LANES)]
+            if distance and self._far(ends, distance).mean() <= 1 / 4:  # a passing excitation
                 return None
             if stayed or self.work > limit:
                 break
@@ -176,11 +180,11 @@ class LegPlanner:
         bits = unpacked_bits(self.sweeper.satisfied(self.sweeper.terms.pack(states)), len(states))
         return bool((bits[:, 1:] == bits[:, :1]).all(axis=0).any())
 
-    def _far(self, states: States, distance: Distance) -> bool:
-        """False if the candidate was a passing excitation, and left these in known valleys."""
+    def _far(self, states: States, distance: Distance) -> NDArray[np.bool_]:
+        """Which `states` stay out of all known valleys for a few sweeps."""
         spins = self.sweeper.terms.pack(states)
         window = observe(self.sweeper, spins, self.levels[-1], FIRST_WINDOW, next(self.keys))
-        return bool(np.mean(distance(window) > 1) > 1 / 4)
+        return distance(window) > 1
 
     def _spent(self, partition: Partition, allowance: Allowance) -> bool:
         promising = partition.share[1:].max(initial=0) > PROMISING
@@ -294,18 +298,26 @@ class LegPlanner:
             partition.own[k, -1].mean(),
         )
 
-    def _candidates(self, partition: Partition) -> list[Candidate]:
-        """A leg's furthest escape, a stalled leg's heaviest particle, or the search's best find.
+    def _probes(self, partition: Partition) -> list[Candidate]:
+        """A leg's furthest escape, or a stalled leg's heaviest particle.
 
-        After two needless legs it is any of the finds, since the best may keep coming back.
+        An escape into another leg's region counts if it is far from that leg's own particles.
         """
         for k, stalled in enumerate(self._stalled(partition)):
-            pilot = self.pilots[k]
-            escapes = pilot.escapes * partition.own[k, -1]
-            if (stalled or escapes.any()) and not pilot.probed:
+            pilot, unexplained = self.pilots[k], partition.own[k, -1]
+            if pilot.probed:
+                continue
+            if pilot.escapes[~unexplained].any():
+                unexplained = unexplained | self._far(pilot.states, self._distance(partition))
+            escapes = pilot.escapes * unexplained
+            if stalled or escapes.any():
                 self.pilots[k] = pilot._replace(probed=True)
                 rank = escapes if escapes.any() else pilot.log_weight[-1]
                 return [Candidate(pilot.states[rank.argmax()])]
+        return []
+
+    def _finds(self, partition: Partition) -> list[Candidate]:
+        """The search's best find; or after two needless legs any, since the best may come back."""
         if not search.may_hide_regions(self.sweeper.model):
             return []
         distance = self._distance(partition)

@@ -22,6 +22,7 @@ def test_a_default_run_is_right(number, family):
         ("extreme_scales", 5076, 0.1),
         ("bridged_cliques", 5043, 1),
         ("bridged_cliques", 5050, 0.1),
+        ("wheels", 8046, 1),
         ("linked_hubs", 2001, None),
         ("linked_hubs", 2002, None),
     ],
