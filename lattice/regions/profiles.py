@@ -135,10 +135,16 @@ def valley_log_z(sweeper: Sweeper, state: States) -> float:
 
     It is exact where the spins are independent within the valley, whatever their entropy.
     """
+    model = sweeper.model
+    own = log_conditionals(sweeper, state).sum()
+    return float(-model.beta * model.energy(model.values[state]) - own)
+
+
+def log_conditionals(sweeper: Sweeper, state: States) -> Floats:
+    """The log probability of each spin of `state`, given all others."""
     terms, model = sweeper.terms, sweeper.model
     site = np.arange(terms.sites).repeat(np.diff(terms.start))
     met = np.append(state, np.arange(terms.states)).astype(np.intp)[terms.neighbours]
     votes = np.bincount(site * terms.states + met, terms.strength, terms.sites * terms.states)
     conditional = normalise(model.beta * votes.astype(float).reshape(terms.sites, -1))[0]
-    own = conditional[np.arange(terms.sites), state].sum()
-    return float(-model.beta * model.energy(model.values[state]) - own)
+    return np.asarray(conditional[np.arange(terms.sites), state])

@@ -10,16 +10,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..models import Model
-from ..resampling import Floats, systematic
+from ..resampling import Floats, normalise, systematic
 from ..runtime import streams
 from ..runtime.blocks import LANES
 from .growth import patch
-from .profiles import FAR, LEAST_IMPACT, SHIFTED, Distance, Profile, Window, persisting, shift
+from .profiles import (
+    FAR,
+    LEAST_IMPACT,
+    SHIFTED,
+    Distance,
+    Profile,
+    Window,
+    log_conditionals,
+    persisting,
+    shift,
+    valley_log_z,
+)
 from .sweeps import PERIOD, Sweeper
 from .terms import States, as_states
 from .trials import RELAXATION, low_states
 
 SLACK = 1.2  # on a share of Z, for the error of log Z
+SHORTFALL = 0.3  # in log Z, below the weight of one valley: three errors at the default tolerance
+FIRM = 0.9  # the conditional probability above which a spin counts as held by its neighbours
 LARGE = 2**12  # sites, above which half as many trial states are grown
 # Samples are swept on for about the lifetime below which a valley does not count as lasting. The
 # work, in nominal nanoseconds, is 1.5% of an ordinary run's. Fewer samples would show nothing.
@@ -73,7 +86,17 @@ def missed(
     found = lasting_trials(sweeper, fresh, typical, len(fresh), distance, key)
     if not len(found) and _relaxes_slowly(sweeper, fresh, profile, streams.derive(key, 4)):
         found = _lowest_if_tail_grows(sweeper, spins, weight, streams.derive(key, 5))
+    # Samples may all be in the right valley, and have come too late to show its weight.
+    if not len(found) and log_z + SHORTFALL < _least_log_z(sweeper, lowest[0]):
+        found = lowest
     return Findings(found)
+
+
+def _least_log_z(sweeper: Sweeper, state: States) -> float:
+    """Of the valley of `state`, and of its relabellings if a firmly held spin keeps them apart."""
+    energy = _relabelled_energies(sweeper.model, state)
+    apart = log_conditionals(sweeper, state).max() > math.log(FIRM)
+    return valley_log_z(sweeper, state) + apart * float(normalise(energy[0] - energy)[1])
 
 
 def _relaxes_slowly(sweeper: Sweeper, low: States, profile: Profile, key: Any) -> bool:
@@ -105,17 +128,22 @@ def _lowest_if_tail_grows(
     return terms.unpack(spins, count)[[after.argmin()]] if grown else chosen[:0]
 
 
+def _relabelled_energies(model: Model, state: States) -> Floats:
+    """βH of `state` and of its cyclic relabellings."""
+    table, shifts = model.field_table, np.arange(model.states)[:, None]
+    row = np.arange(len(state)) * (len(table) > 1)
+    fields = np.zeros(model.states)
+    if table.any():
+        fields = table[row, (state + shifts) % model.states].sum(axis=1)
+    return np.asarray(model.beta * (model.energy(model.values[state]) + fields[0] - fields))
+
+
 def _underweighted(model: Model, state: States, profile: Profile, log_z: float) -> bool:
     """Whether `state` and its cyclic relabellings hold a share of Z that a `profile` belies.
 
     It does if its samples are too seldom as low, or if that share lies too far in their tail.
     """
-    table, shifts = model.field_table, np.arange(model.states)[:, None]
-    row = np.arange(len(state)) * (len(table) > 1)
-    fields = (
-        table[row, (state + shifts) % model.states].sum(axis=1) if table.any() else 0 * shifts[:, 0]
-    )
-    energy = model.beta * (model.energy(model.values[state]) + fields[0] - fields)
+    energy = _relabelled_energies(model, state)
     low = energy.min()
     share = np.exp(np.minimum(-energy[energy <= low + 1] - log_z, 0)).sum()
     seen, count = np.mean(profile.energies <= low + 1), len(profile.energies)

@@ -39,6 +39,12 @@ def test_a_short_lived_phase_is_found_beside_the_entropy_of_other_parts():
     assert verdict.errors < 4.5
 
 
+def test_a_log_z_below_the_weight_of_one_valley_is_not_accepted():
+    verdict = judge("disconnected", 8048, 1)
+    assert verdict.converged
+    assert verdict.errors < 4.5
+
+
 def test_a_reference_finds_a_rare_valley_of_high_energy():
     verdict = judge("hub", 5053, None)
     assert verdict.converged

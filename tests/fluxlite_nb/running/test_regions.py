@@ -172,6 +172,12 @@ def test_a_healthy_glass_is_annealed_as_one_region_and_in_silence():
     assert not any("regions" in result.attrs for result in results)
 
 
+@pytest.mark.parametrize("beta", [0.1, 0.9, 2])
+def test_relabellings_that_overlap_are_not_taken_for_missed_weight(beta):
+    run = fl.sample(lattice.Potts(lattice.square(4), beta, 5), control="pr", rng=0)
+    assert "regions" not in run.attrs
+
+
 @pytest.mark.parametrize(
     "model",
     [
