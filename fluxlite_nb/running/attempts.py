@@ -62,7 +62,7 @@ class Failure(NamedTuple):
 
     entry: dict[str, Any]
     error: float
-    path_failed: bool
+    path_failed: list[str]
     spent: float
 
 
@@ -186,7 +186,7 @@ class Attempts:
     def _fail(self, attempt: Attempt) -> None:
         self.last = attempt
         outcome, spent = attempt.outcome, self.budget.spent
-        path_failed = bool(attempt.plan.path.failed_checks(outcome.history))
+        path_failed = attempt.plan.path.failed_checks(outcome.history)
         self._note(Failure(attempt.entry(), outcome.log_z_error, path_failed, spent))
 
     def _failed_before(self) -> bool:

@@ -147,8 +147,8 @@ class Planner:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     error: float = field(default=math.nan, init=False)
     """Of log Z in the last run, which whoever made that run reports here. NaN before any."""
-    path_failed: bool = field(default=False, init=False)
-    """Whether that run failed the checks of its own path."""
+    path_failed: Sequence[str] = field(default=(), init=False)
+    """The checks of its own path that it failed."""
     pilots: int = field(default=0, init=False)
 
     def plans(self, forecast: Forecast) -> Iterator[Plan]:
@@ -236,7 +236,7 @@ class Planner:
         Only its error is used. Its samples may lag or have missed a region, and are dropped.
         """
         factor = growth(self.error, MARGIN * self.options.tolerance)
-        lengthening = forecast.lengthening * forecast.grows_in_length(self.path_failed)
+        lengthening = forecast.lengthening * forecast.grows_in_length(bool(self.path_failed))
         room = self.options.particles or max(int(self._room(forecast)), last.particles)
         longer = max(factor**lengthening, factor * last.particles / room)
         length = _first(forecast.lengths, lambda length: length >= longer * last.length)

@@ -102,15 +102,18 @@ class Sampler:
                 meaning.take(own.take(places[:-1]), out=out, mode="wrap")
         return values
 
-    def findings(self, log_weight: Floats) -> dict[str, NDArray[Any]]:
-        """For each chain, what `checks.Evidence` holds beside log Z, as far as it is known."""
+    def findings(self, log_weight: Floats, values: NDArray[Any] | None = None) -> dict[str, Any]:
+        """For each chain, what `checks.Evidence` holds beside log Z. Whole samples add a profile."""
+        side, log_weight, found = self.design.side, log_weight.reshape(self.shape), {}
+        if values is not None and side.ring:
+            coupling = self.samplers[0].factors.terms.coupling
+            chains = zip(values.reshape(*self.shape, -1), log_weight, strict=True)
+            found["profile"] = np.array([checks.energy_profile(side, coupling, *c) for c in chains])
         discarded = np.array([sampler.discarded for sampler in self.samplers])
-        return {
+        return found | {
             "side": self.sides,
-            "first_rows": np.full(
-                len(self.sides), (self.first_rows[-1] + 1) * self.design.side.wraps
-            ),
-            "spread": checks.spread(log_weight.reshape(self.shape), self.first_rows),
+            "first_rows": np.full(len(self.sides), (self.first_rows[-1] + 1) * side.wraps),
+            "spread": checks.spread(log_weight, self.first_rows),
             "discarded": discarded[self.sides - self.sides[0]],
         }
 

@@ -9,6 +9,7 @@ from ..graphs import BONDS
 from ..grids import Grid
 
 SIDES = 4
+MOST_ASPECT = 2  # of a torus that is also cut the long way, where its first rows are far poorer
 ACROSS, DOWN, DIAGONAL = range(3)
 OFFSETS = ((0, 1), (1, 0), (1, 1))
 
@@ -68,7 +69,7 @@ class Side(NamedTuple):
         """One of `SIDES` views that share no truncation: from other edges, or with other seams."""
         rows, columns = self.sites.shape
         side = self.shifted(number * rows // SIDES, number * columns // SIDES)
-        can_transpose = self.wraps == self.ring and (rows == columns or not self.ring)
+        can_transpose = self.wraps == self.ring and (rows <= MOST_ASPECT * columns or not self.ring)
         if number % 2 and can_transpose:
             side = side.transposed()
         return side.turned() if (number // 2 if can_transpose else number % 2) else side

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .. import datasets
 from ..exact.elimination import NANOSECONDS_PER_DRAW, Conditionals
-from ..guides.checks import Evidence
+from ..guides.checks import MOST_UNLIKE, UNLIKE, Evidence
 from ..guides.design import BONDS, CONTINUOUS_STATES, GROUP
 from ..guides.methods import Methods
 from ..guides.sampler import Sampler, with_best_model
@@ -76,6 +76,7 @@ class GuidedDraws:
         if design := self.methods.design:
             design = with_best_model(design, int(streams.derive(self.key, SOFTENING)), self.workers)
             self.methods = self.methods._replace(design=design)
+        unlike = 0
         while self._affords(self.batch):
             bond, particles = self.batch
             what = f"{CHAINS * particles:,} samples behind guides of bond dimension {bond}"
@@ -83,11 +84,15 @@ class GuidedDraws:
             sampler = self._sampler(streams.derive(self.key, TRIALS, bond, particles))
             self._first = sampler.draw(self.workers, tick)
             log_weight = self._first[1].reshape(sampler.shape)
-            evidence = Evidence(normalise(log_weight)[1], **sampler.findings(log_weight))
+            evidence = Evidence(
+                normalise(log_weight)[1], **sampler.findings(log_weight, self._first[0])
+            )
             shares = CHAINS * np.exp(normalise(evidence.log_z)[0])
             if reasons := evidence.failed_checks(TOLERANCE):
                 self.budget.tell("; ".join(reasons))
-                self.batch = Batch(next((more for more in BONDS if more > bond), 0), particles)
+                unlike += UNLIKE in reasons
+                larger = [more for more in BONDS if more > bond and unlike < MOST_UNLIKE]
+                self.batch = Batch(min(larger, default=0), particles)
             elif shares.std() > TOLERANCE * math.sqrt(CHAINS - 1):  # too few first rows
                 self.batch = Batch(bond, GROWTH * particles)
             else:

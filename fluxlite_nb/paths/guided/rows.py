@@ -52,7 +52,9 @@ class GuidedPath(Path):
         sampler.reveal(state["spins"], logs, step, self.steps, context.workers, lambda: None)
         after = logs.sum(axis=0)
         increment = np.subtract(after, before, where=before > -np.inf, out=before)
-        return Transition(state, increment, sampler.findings(after))
+        whole = step == self.steps - 1 and self.design.side.ring
+        findings = sampler.findings(after, sampler.values(state["spins"]) if whole else None)
+        return Transition(state, increment, findings)
 
     def failed_checks(self, history: Mapping[str, NDArray[Any]]) -> list[str]:
         reasons = _evidence(history).failed_checks(self.tolerance)
@@ -86,5 +88,5 @@ class GuidedPath(Path):
 
 def _evidence(history: Mapping[str, NDArray[Any]]) -> Evidence:
     # A resumed run has not made all its guides again, so only the history has what they dropped.
-    last = {name: history[name][:, -1] for name in ("log_z", "side", "spread", "first_rows")}
-    return Evidence(**last, discarded=history["discarded"].max(axis=1))
+    last = {name: history[name][:, -1] for name in Evidence._fields if name in history}
+    return Evidence(**last | {"discarded": history["discarded"].max(axis=1)})
