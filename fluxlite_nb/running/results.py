@@ -35,7 +35,10 @@ def assemble(
             log_z=outcome.log_z,
             log_z_error=outcome.log_z_error,
             path_log_z=("step", pooled_log_z(history["log_z"])),
-            path_log_z_error=("step", pooled_log_z_error(history["log_z"])),
+            path_log_z_error=(
+                "step",
+                np.maximum(pooled_log_z_error(history["log_z"]), outcome.least_error),
+            ),
         )
     run = Contents({**samples.variables, **variables, **report.variables}, samples.attrs)
     sizes = {"particles": options.particles, "steps": options.steps}

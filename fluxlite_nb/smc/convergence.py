@@ -14,25 +14,25 @@ EVEN_WEIGHTS = 0.01  # Σ (1/ESS − 1/N) over the rounds of resampling, with th
 def failed_checks(outcome: Outcome, path: Path, options: Options) -> list[str]:
     """The reasons to distrust a run, each with what to raise. None means that it converged."""
     if outcome.log_z == -np.inf:
-        return [_extinct(outcome)]
+        return [_extinct(outcome, path)]
     # A path with no log Z has the same figure, but it means nothing beyond these checks.
     name = "log Z" if path.normalised else "the mean weight's logarithm"
     found = (
         *path.failed_checks(outcome.history),
         _unmet(outcome),
-        _imprecise(outcome, name, options.tolerance),
+        _imprecise(outcome, name, options.tolerance, path.remedy),
         _wrong(outcome, path.known_log_z, options.tolerance),
-        _disagreeing(outcome, name),
+        _disagreeing(outcome, name, path.remedy),
         _collapsed(outcome),
     )
     return [reason for reason in found if reason]
 
 
-def _extinct(outcome: Outcome) -> str:
+def _extinct(outcome: Outcome, path: Path) -> str:
     step = np.isfinite(outcome.history["log_z"]).any(axis=0).sum() + 1
     return (
         f"step {step}: the target rules out every particle, so the samples mean nothing: "
-        "soften the reward or raise particles"
+        f"{path.if_extinct}"
     )
 
 
@@ -50,12 +50,12 @@ def _unmet(outcome: Outcome) -> str | None:
     )
 
 
-def _imprecise(outcome: Outcome, name: str, tolerance: float) -> str | None:
+def _imprecise(outcome: Outcome, name: str, tolerance: float, remedy: str) -> str | None:
     if outcome.log_z_error <= tolerance:
         return None
     return (
         f"the error of {name} is {outcome.log_z_error:.3g}, over the tolerance of {tolerance:g}: "
-        "raise particles or steps"
+        f"raise {remedy}"
     )
 
 
@@ -69,7 +69,7 @@ def _wrong(outcome: Outcome, known_log_z: float | None, tolerance: float) -> str
     )
 
 
-def _disagreeing(outcome: Outcome, name: str) -> str | None:
+def _disagreeing(outcome: Outcome, name: str, remedy: str) -> str | None:
     """However many chains there are, and however loose the tolerance."""
     live = outcome.chain_log_z[np.isfinite(outcome.chain_log_z)]
     # Chains far below the rest cost only their share, so the median sets the scale.
@@ -78,7 +78,7 @@ def _disagreeing(outcome: Outcome, name: str) -> str | None:
         return None
     return (
         f"the chains disagree on {name} by {spread:.2g}, too much for an error bar to hold: "
-        "raise particles or steps"
+        f"raise {remedy}"
     )
 
 

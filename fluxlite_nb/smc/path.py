@@ -108,6 +108,9 @@ class Path(ABC):
     """By how much its log Z exceeds that of `model`."""
     packed: tuple[str, ...] = ()
     """The arrays of its state that are [block, site, lane], and live on the workers' device."""
+    remedy = "particles or steps"
+    """What a user may raise for a more precise run."""
+    if_extinct = "soften the reward or raise particles"
     resamples: bool = True
     memory: int = 0
     """The bytes that it needs besides its particles."""

@@ -23,6 +23,7 @@ UNSEEN_SHARE = 0.1
 # A rare first row lies this many deviations from the rest, and at most so far in weight. Chosen on
 # 180 cold 24×24 tori, where it raised the coverage of 16 first rows from 89% to 96%.
 TAIL, FARTHEST_ROW = 12, 1.2
+NEAREST_ROW = 0.01  # a frozen torus, whose first rows all weighed the same, has missed by 6·10⁻⁴
 MOST_DISCARDED = 1e-3  # sound open guides drop under 10⁻⁴; one of several equal phases is far more
 ERRORS_APART = 6  # the range of four sides, with errors from 12 degrees of freedom: once in 200
 NEGLIGIBLE = 0.1  # of the tolerance
@@ -31,8 +32,11 @@ BANDS = 8
 # Of one variance ratio, so that a sound run fails about once in 200. With 16 chains the limit is
 # 15: ten sound tori gave at most 9, and seven that had lost a winding gave 30 or more.
 FALSE_ALARM, LEAST_RATIO = 2.3e-4, 15
+LEAST_FREEDOM = (
+    12  # with fewer first rows their scatter would hide that, so a false alarm is risked
+)
 UNLIKE = "guides from different sides put the energy in different places"
-MOST_UNLIKE = 2  # once may be chance; but no bond dimension brings back a lost winding
+"""No bond dimension brings back a lost winding. But this may be chance, so one more run follows."""
 
 
 def spread(log_weight: Floats, first_row: NDArray[np.intp]) -> Floats:
@@ -46,10 +50,17 @@ def spread(log_weight: Floats, first_row: NDArray[np.intp]) -> Floats:
     return squares / max(len(first_row) - len(groups), 1)
 
 
-def energy_profile(side: Side, coupling: Floats, spins: NDArray[Any], log_weight: Floats) -> Floats:
-    """One chain's mean energies, and the variances of those means, as [2, place].
+def energy_profile(
+    side: Side,
+    coupling: Floats,
+    first_row: NDArray[np.intp],
+    spins: NDArray[Any],
+    log_weight: Floats,
+) -> Floats:
+    """One chain's mean energies, their variances, and their sums of squares over first rows.
 
-    The places are the bonds of each direction: all of them, and in bands of rows and of columns.
+    The result is [3, place]. The places are the bonds of each direction: all of them, and in bands
+    of rows and of columns.
     """
     grids, places = spins[:, side.sites], []
     for edges, offset in zip(side.edges, OFFSETS, strict=True):
@@ -61,7 +72,9 @@ def energy_profile(side: Side, coupling: Floats, spins: NDArray[Any], log_weight
             places.append(lines.sum(axis=1))
     energies, weight = np.reshape(places, (-1, len(spins))), np.exp(normalise(log_weight)[0])
     mean = (energies * weight).sum(axis=1)
-    return np.array([mean, np.square((energies - mean[:, None]) * weight).sum(axis=1)])
+    parts = (energies - mean[:, None]) * weight
+    by_row = np.add.reduceat(parts, np.unique(first_row, return_index=True)[1], axis=1)
+    return np.array([mean, (parts**2).sum(axis=1), by_row.shape[1] * (by_row**2).sum(axis=1)])
 
 
 class Evidence(NamedTuple):
@@ -78,7 +91,8 @@ class Evidence(NamedTuple):
 
     def least_error(self) -> float:
         """Of the pooled log Z: what all chains may lack, and what one side has over the rest."""
-        pooled, (sides, error) = _log_mean(self.log_z), self._by_side()
+        sides, error = self._by_side()
+        pooled = max(_log_mean(self.log_z), sides.min())
         shortfall = max(sides.max() - 2 * error - pooled, 0)
         unseen = max(self._unseen(), self._unseen_first_row())
         return math.hypot(unseen, shortfall, ROUNDING * pooled)
@@ -102,7 +116,7 @@ class Evidence(NamedTuple):
         return [reason for reason, failed in checks.items() if failed]
 
     def _profiles_differ(self) -> bool:
-        """By analysis of variance, against both the scatter of chains and that of particles."""
+        """By analysis of variance, against the scatter of particles and that of first rows."""
         if self.profile is None:
             return False
         means, weight = self.profile[:, 0], np.exp(normalise(self.log_z)[0]) + 1e-300
@@ -111,25 +125,26 @@ class Evidence(NamedTuple):
         sides, effective = shares @ means, np.mean(1 / np.square(shares).sum(axis=1))
         between = effective * sides.var(axis=0, ddof=1)
         particles = self.profile[:, 1].mean(axis=0) + (1e-9 * abs(means).max()) ** 2
-        if freedom := len(means) - len(sides):
-            within = np.square(means - members.T @ sides).sum(axis=0) / freedom
-            limit = fdtri(len(sides) - 1, freedom, 1 - FALSE_ALARM) * within
-        else:  # particles behind one first row may scatter half as much as independent ones
-            limit = 4 * LEAST_RATIO * particles
-        return bool((between > np.maximum(limit, LEAST_RATIO * particles)).any())
+        limit, freedom = LEAST_RATIO * particles, self.first_rows.sum() - len(sides)
+        if freedom >= LEAST_FREEDOM:  # particles behind one first row are not independent
+            squares = (np.square(means - members.T @ sides) + self.profile[:, 2]).sum(axis=0)
+            ratio = fdtri(len(sides) - 1, freedom, 1 - FALSE_ALARM)
+            limit = np.maximum(limit, ratio * squares / freedom)
+        return bool((between > limit).any())
 
     def _unseen(self) -> float:
         return UNSEEN_SHARE * math.sqrt(self.spread.mean())
 
     def _unseen_first_row(self) -> float:
         """What one more first row could change, if it were of a kind that has not been drawn."""
-        shares = np.exp(self.log_z - _log_mean(self.log_z))
+        shares, count = len(self.log_z) * np.exp(normalise(self.log_z)[0]), self.first_rows.sum()
         deviation = shares.std() * math.sqrt(self.first_rows.mean())
-        return min(TAIL * deviation, FARTHEST_ROW) / max(self.first_rows.sum(), 1)
+        return float(np.clip(TAIL * deviation, NEAREST_ROW, FARTHEST_ROW) / count) if count else 0.0
 
     def _by_side(self) -> tuple[Floats, float]:
         """Each side's log Z, and the error of one. With a chain for each, that is not known."""
-        log_z = np.maximum(self.log_z, self.log_z.max() - 1e3)
+        top = np.nan_to_num(self.log_z.max(), neginf=0)
+        log_z = np.maximum(self.log_z, top - 1e3)  # a chain may have no weight at all
         own = [log_z[self.side == side] for side in np.unique(self.side)]
         freedom = len(log_z) - len(own)
         squares = sum(len(chains) * chains.var() for chains in own)

@@ -56,6 +56,10 @@ class Design(NamedTuple):
         first, stops = int(side.wraps), range(len(side.sites), int(side.wraps), -self.depth(side))
         return [range(max(stop - self.depth(side), first), stop) for stop in reversed(stops)]
 
+    def state_bytes(self, side: Side) -> int:
+        """Of the boundary state of one row."""
+        return 8 * side.sites.shape[1] * (self.model.states * self.bond) ** 2
+
     def sides_of(self, chains: int) -> NDArray[np.intp]:
         """The side that each of so many `chains` starts from."""
         return np.arange(chains) * min(chains, SIDES) // chains
@@ -95,7 +99,11 @@ class Design(NamedTuple):
 
     def memory(self, chains: int, particles: int) -> int:
         """The bytes that the guides and workspaces of all sides take."""
-        (rows, columns), q, state = self.side.sites.shape, self.model.states, self._state_bytes()
+        (rows, columns), q, state = (
+            self.side.sites.shape,
+            self.model.states,
+            self.state_bytes(self.side),
+        )
         sums = state * (8 if self.side.ring else 1)
         laws = 8 * columns * (q * first_rows.kept_bond(q, columns) ** 2) ** 2 * self.side.wraps
         band = band_of(rows, 1, state) * (state + 32 * columns * q**4)
@@ -108,17 +116,16 @@ class Design(NamedTuple):
 
     def _guide_bytes(self) -> int:
         """The least that one guide takes: two bands of √rows states."""
-        return 2 * (math.isqrt(len(self.stretches(self.side)[-1])) + 1) * self._state_bytes()
+        return (
+            2 * (math.isqrt(len(self.stretches(self.side)[-1])) + 1) * self.state_bytes(self.side)
+        )
 
     def _absorbed(self, rows: int) -> int:
         """How many rows a guide absorbs to serve so many, as it makes all but one band twice."""
-        return 2 * rows - band_of(rows, 1, self._state_bytes())
+        return 2 * rows - band_of(rows, 1, self.state_bytes(self.side))
 
     def _row_work(self) -> float:
         return (self.side.sites.shape[1] + LEAD * self.side.ring) * self._each(ABSORB)
-
-    def _state_bytes(self) -> int:
-        return 8 * self.side.sites.shape[1] * (self.model.states * self.bond) ** 2
 
     def _each(self, law: tuple[float, float, float]) -> float:
         return law[0] * (self.bond / BONDS[0]) ** law[1] * (self.model.states / 2) ** law[2]

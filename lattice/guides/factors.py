@@ -73,10 +73,6 @@ class Factors:
         (factors,), (log_divisor,) = self[range(row, row + 1)]
         return factors[np.arange(self.columns), :, :, spins, np.roll(spins, -1, 1)], log_divisor
 
-    def state_bytes(self, bond: int) -> int:
-        """Of the boundary state of one row."""
-        return 8 * self.columns * (self.states * bond) ** 2
-
     def _halves(self, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
         """The couplings and fields that these `rows` give to the rows below, if there are any."""
         side, terms = self.side, self.terms

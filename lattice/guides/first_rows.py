@@ -58,8 +58,9 @@ def draw_first_rows(
     spins = np.empty((len(keys), factors.columns), np.int8)
     for number in np.unique(law_of).tolist():
         spins[law_of == number] = law(number).draw(streams.derive(keys[law_of == number], 1))
-    spins = (spins + shifts[shift_of, None]) % q
-    copies = ((spins - shifts[:, None, None]) % q).reshape(-1, factors.columns)
+    occupied = factors.side.sites[0] >= 0  # an empty place stays in state 0
+    spins = (spins + shifts[shift_of, None] * occupied) % q
+    copies = ((spins - shifts[:, None, None] * occupied) % q).reshape(-1, factors.columns)
     logs = np.concatenate([law(number).log_probability(copies) for number in range(len(pairs))])
     by_row = np.ascontiguousarray(logs.reshape(-1, len(keys)).T)
     return spins, normalise(by_row)[1] - math.log(by_row.shape[1])

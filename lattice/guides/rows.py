@@ -38,7 +38,7 @@ class RowSampler:
         self.discarded = 0.0
         """The largest share of a state's squared norm that any truncation has dropped."""
         self._free_end = np.ones((factors.columns, factors.states, factors.states))
-        self._ends = [self._free_end]
+        self._ends, self._state_bytes = [self._free_end], design.state_bytes(factors.side)
         self._first_rows = np.zeros((len(keys), factors.columns), np.int8)
         self._log_start = np.full(len(keys), factors.terms.constant)
         self._current: tuple[range, list[Guide]] = range(0), []
@@ -102,7 +102,7 @@ class RowSampler:
             factors, self._current = self.factors, (stretch, [])
             ends = self._ends if stretch.stop == factors.rows else [self._free_end]
             rows = range(stretch.start, min(stretch.stop + self.depth, factors.rows))
-            band = min(band_of(len(rows), len(ends), factors.state_bytes(self.bond)), len(stretch))
+            band = min(band_of(len(rows), len(ends), self._state_bytes), len(stretch))
             made: dict[int, Guide] = {}
 
             def make(first: int, last: int) -> None:

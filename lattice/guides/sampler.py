@@ -1,6 +1,7 @@
 """Weighted samples of a two-dimensional lattice, from guides on several of its sides."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -103,12 +104,13 @@ class Sampler:
         return values
 
     def findings(self, log_weight: Floats, values: NDArray[Any] | None = None) -> dict[str, Any]:
-        """For each chain, what `checks.Evidence` holds beside log Z. Whole samples add a profile."""
+        """What `checks.Evidence` holds beside log Z. Whole samples of rings add a profile."""
         side, log_weight, found = self.design.side, log_weight.reshape(self.shape), {}
         if values is not None and side.ring:
             coupling = self.samplers[0].factors.terms.coupling
             chains = zip(values.reshape(*self.shape, -1), log_weight, strict=True)
-            found["profile"] = np.array([checks.energy_profile(side, coupling, *c) for c in chains])
+            profile = functools.partial(checks.energy_profile, side, coupling, self.first_rows)
+            found["profile"] = np.array([profile(*chain) for chain in chains])
         discarded = np.array([sampler.discarded for sampler in self.samplers])
         return found | {
             "side": self.sides,

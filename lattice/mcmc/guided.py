@@ -3,7 +3,6 @@
 A guide's weighted samples are made even by rejection, so none is repeated.
 """
 
-import json
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from .. import datasets
 from ..exact.elimination import NANOSECONDS_PER_DRAW, Conditionals
-from ..guides.checks import MOST_UNLIKE, UNLIKE, Evidence
+from ..guides.checks import UNLIKE, Evidence
 from ..guides.design import BONDS, CONTINUOUS_STATES, GROUP
 from ..guides.methods import Methods
 from ..guides.sampler import Sampler, with_best_model
@@ -35,6 +34,7 @@ SOFTENING, TRIALS, BATCHES, REJECTION = range(4)
 CHAINS = 16  # of each batch, for its checks
 BATCH_SITES = 2**27  # so many bytes of spins at a time, unless the least batch is larger
 TOLERANCE = 0.1  # of a batch's log Z, as for a run
+LEAST_KEPT = 0.2  # below this share, the next bond dimension is the cheaper way
 SPARE = 1.25  # drawn for each sample that is wanted, since a few are rejected
 
 
@@ -76,7 +76,7 @@ class GuidedDraws:
         if design := self.methods.design:
             design = with_best_model(design, int(streams.derive(self.key, SOFTENING)), self.workers)
             self.methods = self.methods._replace(design=design)
-        unlike = 0
+        last_chance = False
         while self._affords(self.batch):
             bond, particles = self.batch
             what = f"{CHAINS * particles:,} samples behind guides of bond dimension {bond}"
@@ -88,15 +88,20 @@ class GuidedDraws:
                 normalise(log_weight)[1], **sampler.findings(log_weight, self._first[0])
             )
             shares = CHAINS * np.exp(normalise(evidence.log_z)[0])
-            if reasons := evidence.failed_checks(TOLERANCE):
+            reasons = evidence.failed_checks(TOLERANCE)
+            kept = np.exp(normalise(log_weight.ravel())[0].max()) ** -1 / log_weight.size
+            if kept < LEAST_KEPT and not sampler.design.side.wraps:
+                reasons.append(f"rejection would keep only {kept:.0%} of the samples")
+            if reasons:
                 self.budget.tell("; ".join(reasons))
-                unlike += UNLIKE in reasons
-                larger = [more for more in BONDS if more > bond and unlike < MOST_UNLIKE]
-                self.batch = Batch(min(larger, default=0), particles)
+                self.batch = Batch(min((b for b in BONDS if b > bond), default=0), particles)
             elif shares.std() > TOLERANCE * math.sqrt(CHAINS - 1):  # too few first rows
                 self.batch = Batch(bond, GROWTH * particles)
             else:
                 return True
+            if last_chance:
+                break
+            last_chance = UNLIKE in reasons
         self.batch, self._first = Batch(0, self.room), None
         return self.work(self.batch) < self.budget.left
 
@@ -106,7 +111,7 @@ class GuidedDraws:
         """The reference, whose samples are written to `spins`."""
         (model, narrow, _), (chains, draws) = self.methods, self.request[:2]
         saved = checkpoints.load("guided") or {}
-        done, number, ceiling = json.loads(str(saved["place"])) if saved else (0, 0, -math.inf)
+        done, number = saved["place"].tolist() if saved else (0, 0)
         series = {name: np.zeros(self.samples) for name in ("energy", "magnetization")}
         series |= checkpointing.part(saved, "series")
         exact = Conditionals(model, narrow) if narrow and not self.batch.bond else None
@@ -116,8 +121,9 @@ class GuidedDraws:
                     wanted = np.arange(done, min(done + CHAINS * self.room, self.samples))
                     kept = exact.draw(streams.derive(self.key, BATCHES, wanted), self.workers)
                 else:
-                    kept, ceiling = self._accepted(number, ceiling)
-                    kept = kept[: self.samples - done]
+                    kept = self._accepted(number)
+                    count = min(len(kept), self.samples - done)
+                    kept = kept[np.arange(count) * len(kept) // count]  # from every side
                 spins.write(divmod(done, draws), kept)
                 for name, values in series.items():
                     values[done : done + len(kept)] = getattr(model, name)(
@@ -125,7 +131,7 @@ class GuidedDraws:
                     )
                 done, number = done + len(kept), number + 1
                 if checkpoints.due():
-                    place = {"place": json.dumps([done, number, ceiling])}
+                    place = {"place": np.array([done, number])}
                     checkpoints.save("guided", checkpointing.nest(series=series) | place)
                 bar.update(len(kept))
         request, shaped = (
@@ -145,20 +151,18 @@ class GuidedDraws:
             bool(batch.bond) and batch.particles <= GROWTH * self.room and self.work(batch) < most
         )
 
-    def _accepted(self, number: int, ceiling: float) -> tuple[NDArray[Any], float]:
-        """Those of batch `number` that are kept, and the highest log-weight so far.
+    def _accepted(self, number: int) -> NDArray[Any]:
+        """The samples of batch `number`, each kept with its weight over the highest.
 
-        Each is kept with its weight over that. Weights above it are rarer than one in the whole
-        batch, so what they lose is less than the samples could show.
+        Weights above that are rarer than one in the batch, so they lose less than it could show.
         """
         key = streams.derive(self.key, BATCHES, number)
         first, self._first = self._first, None
         values, log_weight = (
             first if first and not number else self._sampler(key).draw(self.workers, lambda: None)
         )
-        ceiling = max(ceiling, float(log_weight.max()))
         uniforms = streams.uniforms(streams.derive(key, REJECTION, np.arange(len(values))))
-        return values[uniforms < np.exp(log_weight - ceiling)], ceiling
+        return values[uniforms < np.exp(log_weight - log_weight.max())]
 
     def _sampler(self, key: Any) -> Sampler:
         assert self.methods.design is not None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lattice.exact.elimination import NANOSECONDS_PER_DRAW, Conditionals
-from lattice.guides.checks import MOST_UNLIKE, UNLIKE
+from lattice.guides.checks import UNLIKE
 from lattice.guides.design import BONDS, GROUP, Design
 from lattice.guides.methods import Methods
 from lattice.guides.sampler import with_best_model
@@ -29,13 +29,12 @@ def plan_guided(methods: Methods, planner: Planner) -> Iterator[Plan]:
     if design:
         key = int(streams.derive(options.seed, PILOT))
         design = with_best_model(design, key, planner.workers)
-        guides = Guides(design, options, planner.budget.progress, max(fewest, GROUP))
+        guides = Guides(design, options, planner.budget.progress, GROUP * math.ceil(fewest / GROUP))
         guides.allowance = methods.elimination_work
-        unlike = 0
         for plan in planner.plans(guides):
+            last_chance = any(reason.startswith(UNLIKE) for reason in planner.path_failed)
             yield plan
-            unlike += any(reason.startswith(UNLIKE) for reason in planner.path_failed)
-            if unlike == MOST_UNLIKE:
+            if last_chance:
                 break
     if narrow:
         sites, path = (

@@ -36,6 +36,7 @@ class GuidedPath(Path):
     progress: bool | None = False
 
     resamples = False  # a guide that needed it would be too poor to trust
+    remedy, if_extinct = "particles", "the guides have run out of digits, so lower beta"
 
     def __post_init__(self) -> None:
         model = self.design.model

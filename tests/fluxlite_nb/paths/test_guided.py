@@ -93,6 +93,22 @@ def test_guides_that_never_agree_give_a_verdict(monkeypatch):
         assert not guided(OPEN, budget=0.3).converged
 
 
+@pytest.mark.parametrize("chains", [4, 16])
+@pytest.mark.parametrize(
+    ("graph", "beta"), [(lattice.square(127, 24), 0.54), (lattice.triangular(22), 3)], ids=str
+)
+def test_a_winding_that_every_side_loses_is_seen(graph, beta, chains):
+    """The first must hold one domain wall, anywhere. The second has three equal sectors."""
+    with pytest.warns(lattice.ConvergenceWarning, match="energy in different places"):
+        guided(lattice.Ising(graph, beta, -1), chains=chains, budget=1)
+
+
+def test_guides_that_run_out_of_digits_give_a_verdict():
+    with pytest.warns(lattice.ConvergenceWarning, match="run out of digits") as caught:
+        assert "log_z" not in guided(glass(open_square(32), 1000), budget=0.05)
+    assert len(caught) == 1
+
+
 def test_a_field_against_a_rotated_copy():
     model = glass(open_square(28, 36), 2, field=0.3)
     order = np.rot90(np.arange(model.graph.n_sites).reshape(28, 36)).ravel()

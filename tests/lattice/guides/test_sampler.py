@@ -73,6 +73,11 @@ def test_cold_and_extreme_couplings(couplings, beta, seed):
     assert_right(model, lattice.exact_log_z(model), 0.01, bond=16)
 
 
+def test_a_torus_with_vacancies_in_no_field():
+    model = glass(shuffled(with_vacancies(lattice.square(16))), 0.3)
+    assert_right(model, lattice.exact_log_z(model), 1e-4)
+
+
 def test_the_triangular_antiferromagnet():
     """Its rows below, without half of the row's own bonds, favour just what the whole forbids."""
     model = glass(lattice.triangular(24, periodic=False), 2, "antiferromagnet")

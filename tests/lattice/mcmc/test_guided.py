@@ -48,6 +48,7 @@ def test_rejection_undoes_a_guide_of_the_wrong_temperature(monkeypatch):
     )
     monkeypatch.setattr(guided.Methods, "of", lambda *_: guided.Methods(model, None, design))
     monkeypatch.setattr(Evidence, "failed_checks", lambda *_: [])
+    monkeypatch.setattr(guided, "LEAST_KEPT", 0)
     raw, _ = Sampler(design, 0, 16, 1250, range(16)).draw(guided.Workers(1), lambda: None)
     assert truth.chi_square_p(model, raw) < 1e-6
     data = lattice.reference(model, 20_000, rng=0)
