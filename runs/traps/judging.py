@@ -14,6 +14,7 @@ from . import masked, spins
 
 SPINS, MASKED = spins.FAMILIES | spins.HELD_OUT, masked.FAMILIES | masked.HELD_OUT
 STEP = 1e-5  # in β, for the specific heat
+ROUNDING = 1e-12  # the relative error of a result that is exact, and reports an error of 0
 
 
 class Verdict(NamedTuple):
@@ -59,7 +60,9 @@ def judge(family: str, seed: int, tolerance: float | None = 0.1) -> Verdict:
             )
     seconds, table = time.process_time() - began, lattice.summary(result)
     misses = [
-        abs(table[k].values[0] - v) / table[k].values[1] for k, v in exact.items() if k in table
+        abs(table[k].values[0] - v) / max(table[k].values[1], ROUNDING * (1 + abs(v)))
+        for k, v in exact.items()
+        if k in table
     ]
     worst = float(max(misses, default=np.inf))
     return Verdict(family, seed, tolerance, bool(result.converged), worst, seconds)
