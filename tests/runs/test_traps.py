@@ -51,8 +51,8 @@ def test_a_reference_finds_a_rare_valley_of_high_energy():
     assert verdict.errors < 4.5
 
 
-@pytest.mark.parametrize("seed", [3008, 8000], ids=["outskirts", "peaks"])
-def test_masked_pilots_that_lose_part_of_a_mode_count_that_in_the_error(seed):
+@pytest.mark.parametrize("seed", [3008, 8000, 8051], ids=["outskirts", "peaks", "second mode"])
+def test_masked_pilots_find_or_count_what_one_of_them_loses(seed):
     verdict = judge("rare_dialects", seed)
     assert verdict.converged
     assert verdict.errors < 4.5

@@ -37,6 +37,9 @@ MOST_WIDTH = 16 * WIDTH  # it grows with the run, but starts before the memory f
 # Pilots that disagree on this share of Z are repeated once, so much wider that the two then cost
 # as much as a default run.
 DISPUTED, WIDENING = 0.01, 4
+# So are pilots whose own states hold this share of Z. The mode that they found has then filled
+# their beams, and may hide a rarer one that is as heavy.
+CONCENTRATED = 0.5
 FOUND = "tokens", "log_weight", "log_count"
 
 
@@ -63,7 +66,7 @@ def prepare(law: MaskedLaw, particles: int, chains: int, key: Any) -> Branching:
         path.basins, path.concentration, disputed = _pooled(law, guides, finds, width)
         # As by Good (1953), what both pilots missed is expected to weigh what just one found.
         path.unseen_variance = chains * disputed**2
-        if disputed < DISPUTED:
+        if disputed < DISPUTED and path.concentration < CONCENTRATED:
             break
     return path
 

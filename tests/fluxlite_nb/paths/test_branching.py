@@ -131,7 +131,8 @@ def test_the_budget_is_charged_for_the_pilots():
         fl.sample(fl.Tilt(gamma), independent([0.7, 0.3], 10), rng=1).budget_spent
         for gamma in (0.9, 1.1)
     ]
-    assert spent[1] / spent[0] == pytest.approx(1 + 2 * 512 / (16 * 256))
+    # The first pilots hold most of Z in their own states, and so are repeated.
+    assert spent[1] / spent[0] == pytest.approx(1 + 2 * (512 + 2048) / (16 * 256))
 
 
 @pytest.mark.parametrize("order", ["left-to-right", "random"])
