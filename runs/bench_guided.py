@@ -10,6 +10,7 @@ that it serves colder glasses than in `lattice.exact_log_z`.
 """
 
 import argparse
+import itertools
 import json
 import math
 import resource
@@ -56,8 +57,8 @@ def timed(model, **options):
 
 
 def compile_kernels():
-    for periodic in (False, True):
-        timed(glass(48, 3, "Gaussian", periodic, field=0.1))
+    for periodic, field in itertools.product((False, True), (0, 0.1)):
+        timed(glass(48, 3, "Gaussian", periodic, field))
 
 
 def speed(options):
@@ -113,10 +114,14 @@ def quimb_log_z(model):
         side, side, model.beta, j=lambda *pair: couplings[tuple(sorted(pair))]
     )
     began = time.perf_counter()
-    _, exponent = fraction = network.contract_boundary(
-        max_bond=16, cutoff=0, sequence=["xmin"], strip_exponent=True
+    mantissa, exponent = network.contract_boundary(
+        max_bond=16,
+        cutoff=0,
+        sequence=["xmin"],
+        strip_exponent=True,
+        final_contract_opts={"optimize": "greedy"},
     )
-    return math.log(abs(fraction[0])) + exponent * math.log(10), time.perf_counter() - began
+    return math.log(abs(mantissa)) + exponent * math.log(10), time.perf_counter() - began
 
 
 def quimb(_):
