@@ -23,6 +23,7 @@ UNSEEN_SHARE = 0.1
 # A rare first row lies this many deviations from the rest, and at most so far in weight. Chosen on
 # 180 cold 24×24 tori, where it raised the coverage of 16 first rows from 89% to 96%.
 TAIL, FARTHEST_ROW = 12, 1.2
+TAILS_BEGIN = 0.06  # the deviation below which the same tori showed no need of that
 NEAREST_ROW = 0.01  # a frozen torus, whose first rows all weighed the same, has missed by 6·10⁻⁴
 MOST_DISCARDED = 1e-3  # sound open guides drop under 10⁻⁴; one of several equal phases is far more
 ERRORS_APART = 6  # the range of four sides, with errors from 12 degrees of freedom: once in 200
@@ -139,7 +140,8 @@ class Evidence(NamedTuple):
         """What one more first row could change, if it were of a kind that has not been drawn."""
         shares, count = len(self.log_z) * np.exp(normalise(self.log_z)[0]), self.first_rows.sum()
         deviation = shares.std() * math.sqrt(self.first_rows.mean())
-        return float(np.clip(TAIL * deviation, NEAREST_ROW, FARTHEST_ROW) / count) if count else 0.0
+        distance = TAIL * deviation * min(deviation / TAILS_BEGIN, 1)
+        return float(np.clip(distance, NEAREST_ROW, FARTHEST_ROW) / count) if count else 0.0
 
     def _by_side(self) -> tuple[Floats, float]:
         """Each side's log Z, and the error of one. With a chain for each, that is not known."""

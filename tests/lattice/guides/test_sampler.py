@@ -171,7 +171,12 @@ def test_a_valley_that_some_sides_drop_fails_or_is_in_the_error():
 
 def test_few_first_rows_may_have_missed_a_rare_kind():
     assert evidence([0, 0, 0, 0]).least_error() < 1e-9
-    assert evidence([0, 0, 0, 0], first_rows=1).least_error() == pytest.approx(12e-3 / 16, rel=0.01)
+    assert evidence([0, 0, 0, 0], first_rows=1).least_error() == pytest.approx(0.01 / 16)
+
+
+def test_first_rows_that_vary_may_have_a_tail():
+    varied = evidence([0, 0, 0, 0], first_rows=1)._replace(log_z=np.tile([-0.08, 0.08], 8))
+    assert varied.least_error() == pytest.approx(12 * 0.08 / 16, rel=0.01)
 
 
 def test_uneven_weights_and_large_truncations_fail():
