@@ -17,11 +17,11 @@ from .sides import OFFSETS, Side
 
 MOST_SPREAD = 0.5  # a guide whose log-weights spread further has been seen to miss by as much
 FARTHEST = 2.0  # from the median: one sample of no weight costs only its share
-# States that a guide makes too rare to be drawn are not in the spread. On 90 open glasses the miss
-# in log Z was 0.09 of the spread in root mean square, half again what 256 samples would give.
+# States that a guide makes too rare to be drawn are not in the spread. On 92 open glasses the miss
+# in log Z was at most 0.2 of the spread in all but three, where it was 0.23, 0.44 and 2.
 UNSEEN_SHARE = 0.1
 # A rare first row lies this many deviations from the rest, and at most so far in weight. Chosen on
-# 180 cold 24×24 tori, where it raised the coverage of 16 first rows from 89% to 96%.
+# 180 cold 24×24 tori, where it raised the coverage of 16 first rows from 91% to 97%.
 TAIL, FARTHEST_ROW = 12, 1.2
 TAILS_BEGIN = 0.06  # the deviation below which the same tori showed no need of that
 NEAREST_ROW = 0.01  # a frozen torus, whose first rows all weighed the same, has missed by 6·10⁻⁴
@@ -33,9 +33,8 @@ BANDS = 8
 # Of one variance ratio, so that a sound run fails about once in 200. With 16 chains the limit is
 # 15: ten sound tori gave at most 9, and seven that had lost a winding gave 30 or more.
 FALSE_ALARM, LEAST_RATIO = 2.3e-4, 15
-LEAST_FREEDOM = (
-    12  # with fewer first rows their scatter would hide that, so a false alarm is risked
-)
+# With fewer degrees of freedom the first rows' scatter would hide a lost winding.
+LEAST_FREEDOM = 12
 UNLIKE = "guides from different sides put the energy in different places"
 """No bond dimension brings back a lost winding. But this may be chance, so one more run follows."""
 
